@@ -1,0 +1,1 @@
+"""The works that scripts/benchmark.py times, one kind to a file."""

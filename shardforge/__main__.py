@@ -1,0 +1,3 @@
+from shardforge.cli import main
+
+main(prog_name="shardforge")

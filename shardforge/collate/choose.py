@@ -1,0 +1,17 @@
+"""From what a recipe or a caller says about the collate to the collate itself."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardforge.registry import COLLATES, REGISTRY
+
+CollateSpec = str | Mapping[str, Any] | Callable[..., Any]
+
+
+def build_collate(spec: CollateSpec | None, task: str) -> Callable[[Any], Any]:
+    """Take a name, a dict, a class or a function of a list of samples. With None, take the one named as the task is."""
+    if spec is None:
+        spec = task.capitalize()
+    if isinstance(spec, str | type):
+        spec = {"type": spec}
+    return spec if callable(spec) else REGISTRY.build(spec, COLLATES)

@@ -1,0 +1,121 @@
+"""A batch's image tensors: allocated first, rendered into by many threads, and finished on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardforge.errors import TransformError
+from shardforge.imaging.resample import UNIT_RANGE
+from shardforge.imaging.view import ImageView, Size, as_pixels, is_float_image
+
+Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """With `scale_on_device`, pixels stay uint8 on the host, so a quarter of the bytes are copied."""
+
+    dtype: torch.dtype = torch.float32
+    memory_format: torch.memory_format = torch.contiguous_format
+    scale_on_device: bool = False
+
+
+@dataclass(eq=False)
+class StackedImages:
+    """Stands for a [B,3,H,W] tensor in a batch until `to` makes it one. `sizes` are the images' before padding."""
+
+    host: torch.Tensor
+    sizes: list[Size]
+    scalings: list[Any]
+    format: ImageFormat
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> torch.Tensor:
+        images = self.host.to(device, non_blocking=non_blocking)
+        if images.dtype == torch.uint8 != self.format.dtype:
+            gain, offset = self._small(self.scalings, torch.float32, device)[..., None, None].unbind(1)
+            # Two operations, not a fused one, round exactly as the CPU kernel does.
+            images = images.mul(gain).add_(offset)
+            if any(size != images.shape[2:] for size in self.sizes):
+                images.masked_fill_(self.pad_mask(device)[:, None], 0)
+        return images.to(self.format.dtype).contiguous(memory_format=self.format.memory_format)
+
+    def pad_mask(self, device: torch.device) -> torch.Tensor:
+        """Return bool [B,H,W], true on padding."""
+        count, _, height, width = self.host.shape
+        if device.type == "cpu":  # Much quicker than broadcasting, and it starts no pool of threads.
+            mask = np.ones((count, height, width), bool)
+            for plane, size in zip(mask, self.sizes):
+                plane[: size.height, : size.width] = False
+            return torch.from_numpy(mask)
+        heights, widths = self._small(self.sizes, torch.int64, device)[..., None, None].unbind(1)
+        return (torch.arange(height, device=device)[:, None] >= heights) | (
+            torch.arange(width, device=device) >= widths
+        )
+
+    @staticmethod
+    def _small(values: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        tensor = torch.from_numpy(np.array(values)).to(dtype)
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+@dataclass(eq=False)
+class OnDevice:
+    """Stands for a value in a batch that is cheaper to make on the device than to copy there."""
+
+    make: Callable[[torch.device], Any]
+
+
+class Stacker:
+    """Allocates the image tensors of one batch. Calling each of `renders`, in any order or thread, fills them."""
+
+    def __init__(self, image_format: ImageFormat | None = None, allocate: Allocate | None = None) -> None:
+        self._format = image_format or ImageFormat()
+        self._allocate = allocate or (lambda shape, dtype: torch.empty(shape, dtype=dtype))
+        self.renders: list[Callable[[], None]] = []
+
+    def __call__(self, images: Sequence[Any], size_divisor: int | None = None) -> StackedImages:
+        """Stack images of one size or, given `size_divisor`, pad them with zeros to a multiple of it."""
+        views: list[Any] = [
+            each if type(each) is ImageView or is_float_image(each) else ImageView(as_pixels(each)) for each in images
+        ]
+        sizes = [each.size if type(each) is ImageView else Size(*each.shape[1:]) for each in views]
+        scalings = [each.scaling if type(each) is ImageView else None for each in views]
+        height, width = _common_size(sizes, size_divisor)
+        has_floats = any(type(each) is not ImageView for each in views)
+        wanted = self._format
+        if wanted.dtype == torch.uint8 and (has_floats or any(scalings)):
+            raise TransformError("dtype uint8 cannot hold normalised images. Pass transforms without Normalize.")
+        as_bytes = wanted.dtype == torch.uint8 or (wanted.scale_on_device and not has_floats)
+        dtype = torch.uint8 if as_bytes else torch.float32
+        if wanted.memory_format == torch.channels_last:
+            host = self._allocate((len(views), height, width, 3), dtype).permute(0, 3, 1, 2)
+        else:
+            host = self._allocate((len(views), 3, height, width), dtype)
+        for view, out in zip(views, host.numpy().transpose(0, 2, 3, 1)):
+            self.renders.append(
+                partial(view.render_into, out) if type(view) is ImageView else partial(_copy, view, out)
+            )
+        return StackedImages(host, sizes, [each or UNIT_RANGE for each in scalings], wanted)
+
+
+def _common_size(sizes: list[Size], divisor: int | None) -> Size:
+    if divisor is not None:
+        divisor = max(divisor, 1)
+        return Size(*(-(-max(sides) // divisor) * divisor for sides in zip(*sizes)))
+    if len(distinct := list(dict.fromkeys(sizes))) > 1:
+        found = " and ".join(f"{size.width}×{size.height}" for size in distinct[:2])
+        raise TransformError(
+            f"Images of {found} pixels cannot share a batch. Add a step that gives one size, such as "
+            "RandomResizedCrop, or Resize and then CenterCrop."
+        )
+    return sizes[0]
+
+
+def _copy(image: Any, out: np.ndarray) -> None:
+    _, height, width = image.shape
+    out[height:] = out[:, width:] = 0
+    out[:height, :width] = image.float().numpy(force=True).transpose(1, 2, 0)

@@ -1,0 +1,99 @@
+"""A recipe with every part built and checked, before any data is read."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from shardforge.collate.choose import build_collate
+from shardforge.compiler.recipe_text import RecipeText
+from shardforge.compiler.schema import SplitSection, validate
+from shardforge.errors import RecipeError, suggest
+from shardforge.registry import REGISTRY, SOURCES
+from shardforge.sources import Source
+from shardforge.transforms import Compose, Normalize
+from shardforge.transforms.batch import BatchStage
+
+PathLike = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    source: Source
+    offline: Compose
+    section: SplitSection
+
+    def record(self) -> dict[str, Any]:
+        """Return how the split is built, as JSON values for the manifest."""
+        parts = {"source": self.section.source, "offline": self.section.offline, "store": self.section.store}
+        return to_jsonable_python(parts, fallback=lambda code: getattr(code, "__qualname__", type(code).__qualname__))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    root: Path
+    output: Path
+    splits: dict[str, Split]
+
+    @classmethod
+    def load(
+        cls,
+        recipe: PathLike | Mapping[str, Any],
+        root: PathLike | None = None,
+        output: PathLike | None = None,
+        overrides: Overrides = (),
+    ) -> "Recipe":
+        """A recipe file's paths start at that file. Those given here or in overrides start at the working folder."""
+        text = RecipeText(recipe if isinstance(recipe, Mapping) else Path(recipe))
+        written = dict(text.content)
+        for setting in [overrides] if isinstance(overrides, str) else overrides:
+            text.set(setting, overrides[setting]) if isinstance(overrides, Mapping) else text.override(setting)
+        content = validate(text)
+
+        def locate(name: str, given: PathLike | None) -> Path:
+            if (value := getattr(content, name) if given is None else given) is None:
+                raise RecipeError(f"{text.name} does not say where the shards go. Add `output:`, or pass --output.")
+            if "://" in str(value):
+                raise RecipeError(f"The {name} must be a local folder, not a {str(value).split('://')[0]}:// URL.")
+            is_from_file = given is None and written.get(name) == text.content.get(name)
+            return Path(os.path.abspath((text.folder if is_from_file else Path()) / os.path.expanduser(value)))
+
+        splits = {name: _build_split(text, name, section) for name, section in content.splits.items()}
+        return cls(locate("root", root), locate("output", output), splits)
+
+    def select(self, names: str | Iterable[str] | None) -> list[Split]:
+        """Return the named splits, or all of them."""
+        chosen = dict.fromkeys([names] if isinstance(names, str) else self.splits if names is None else names)
+        for name in chosen:
+            if name not in self.splits:
+                raise RecipeError(f"The recipe has no split {name!r}. {suggest(name, self.splits)}")
+        return [self.splits[name] for name in chosen]
+
+
+def _build_split(text: RecipeText, name: str, section: SplitSection) -> Split:
+    place = ("splits", name)
+    with text.blame(*place, "source"):
+        source = section.source if isinstance(section.source, Source) else REGISTRY.build(section.source, SOURCES)
+        if not isinstance(source, Source):
+            raise TypeError(f"{type(source).__name__} must derive from shardforge.sources.Source.")
+    with text.blame(*place):
+        offline = Compose.of(section.offline, "offline")
+        Compose.of(section.runtime, "runtime")
+    for number, step in enumerate(offline):
+        if step.is_random:
+            raise text.error(
+                (*place, "offline", number),
+                "this step is random, so one draw would be frozen into the shards. Move it to `runtime`.",
+            )
+        if any(isinstance(each, Normalize) for each in step.walk()):
+            raise text.error((*place, "offline", number), "shards hold 8-bit pixels. Move Normalize to `runtime`.")
+    with text.blame(*place, "loader"):
+        BatchStage(section.loader.batch_transforms, classes=())
+    with text.blame(*place, "loader", "collate"):
+        build_collate(section.loader.collate, source.task)
+    return Split(name, source, offline, section)

@@ -1,0 +1,1 @@
+"""Pixels in and out of bytes: codecs, seekable JPEG and resampling."""

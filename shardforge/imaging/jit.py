@@ -1,0 +1,55 @@
+"""How kernels are compiled: on first use, with the GIL released, and cached on disk where that is possible."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+
+_COMPILING = threading.Lock()
+
+
+def array_of(dtype: Any, ndim: int = 1, *, writable: bool = False) -> Any:
+    """The Numba type of a C-contiguous array. A read-only type accepts writable arrays too."""
+    return types.Array(dtype, ndim, "C", readonly=not writable)
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._function, self._arguments = function, arguments
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        with _COMPILING:  # Threads that arrive together share one compilation.
+            return self._compiled
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        flags = {"nogil": True, "error_model": "numpy"}
+        try:
+            return numba.njit(self._arguments, cache=True, **flags)(self._function)
+        except (RuntimeError, OSError):  # No cache folder is writable.
+            return numba.njit(self._arguments, **flags)(self._function)
+
+
+def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], _Kernel]:
+    """Mark an entry point, run as `name.call(...)`. Fixed argument types mean that it is compiled only once."""
+    return lambda function: _Kernel(function, arguments)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function that only kernels call."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any, span: Any) -> Any:
+    """Emit a `pointee` pointer to flat element `index`. Under NUMBA_BOUNDSCHECK, `span` elements there must exist."""
+    record = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        last = builder.add(index, index.type(span - 1) if isinstance(span, int) else builder.sub(span, span.type(1)))
+        for element in (index, last):
+            cgutils.do_boundscheck(context, builder, element, record.nitems)
+    return builder.bitcast(builder.gep(record.data, [index]), pointee.as_pointer())

@@ -1,0 +1,60 @@
+"""The marker segments of a JPEG file."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+BASELINE, EXTENDED, HUFFMAN, SCAN, QUANTISATION, RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
+_END, _JFIF, _ADOBE, _COMMENT = 0xD9, 0xE0, 0xEE, 0xFE
+
+# Stuffed zeros, fill bytes and restart markers start no segment.
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+
+
+class Segment(NamedTuple):
+    """A marker, its payload, and where that lies in the file. For a scan, the coded data follows up to `stop`."""
+
+    marker: int
+    payload: bytes
+    start: int
+    stop: int
+
+    @property
+    def is_metadata(self) -> bool:
+        """Whether decoders ignore it. The JFIF and Adobe segments tell them the colour space."""
+        if self.marker == _JFIF:
+            return not self.payload.startswith(b"JFIF\0")
+        if self.marker == _ADOBE:
+            return not self.payload.startswith(b"Adobe")
+        return self.marker > _JFIF or self.marker == _COMMENT
+
+
+def segments(data: bytes) -> Iterator[Segment]:
+    """Yield the segments of the file's first image, passing over stray bytes between them."""
+    found = _MARKER.search(data, 2)
+    while found and (marker := found[0][1]) != _END:
+        start = found.end() + 2
+        stop = start + max(int.from_bytes(data[start - 2 : start]) - 2, 0)
+        payload = data[start:stop]
+        found = _MARKER.search(data, stop)
+        if marker == SCAN:
+            stop = found.start() if found else len(data)
+        yield Segment(marker, payload, start, stop)
+
+
+def pack(marker: int, payload: bytes) -> bytes:
+    """Return a segment's bytes."""
+    if marker == _JFIF:  # Only the tag matters to decoders, and they warn about a version that they do not know.
+        payload = b"JFIF\0\1\1\0\0\1\0\1\0\0"
+    return bytes([0xFF, marker]) + (len(payload) + 2).to_bytes(2) + payload
+
+
+def without_metadata(data: bytes) -> bytes:
+    """Return the same image with no EXIF, colour profile, comment, thumbnail or trailing bytes."""
+    kept = (
+        pack(each.marker, each.payload) + data[each.start + len(each.payload) : each.stop]
+        for each in segments(data)
+        if not each.is_metadata
+    )
+    return b"".join([START, *kept, END])

@@ -1,0 +1,209 @@
+"""Sixteen 32-bit integers as one Numba value.
+
+Numba does not vectorise transposes or three-byte pixels by itself. These operations are plain LLVM vector code, which
+compiles to whatever SIMD the processor has, with the same results on all.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from shardforge.imaging.jit import address
+
+LANES = 16
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_INTS, _BYTES, _FLOATS = (ir.VectorType(element, LANES) for element in (_I32, _I8, ir.FloatType()))
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes_type: Any) -> None:
+        super().__init__(manager, lanes_type, _INTS)
+
+
+_lanes = _LanesType()
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), None), scalar, _I32(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, value_type: Any) -> Any:
+    if value_type == _lanes:
+        return value
+    return _broadcast(builder, context.cast(builder, value, value_type, types.int32))
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """One integer in every lane."""
+    return _lanes(types.int32), lambda context, builder, signature, args: _broadcast(builder, args[0])
+
+
+def _define(operators: tuple[Callable[..., Any], ...], instruction: str) -> None:
+    @intrinsic
+    def emit(typing: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(args[0], _as_lanes(context, builder, args[1], right))
+
+        return _lanes(left, right), generate
+
+    def select(left, right):  # type: ignore[no-untyped-def]  # Numba wants it to match the lambda exactly.
+        return (lambda left, right: emit(left, right)) if left == _lanes else None
+
+    for each in operators:
+        overload(each)(select)
+
+
+_define((operator.add, operator.iadd), "add")
+_define((operator.mul,), "mul")
+_define((operator.rshift,), "ashr")
+_define((operator.lshift,), "shl")
+_define((operator.and_,), "and_")
+_define((operator.or_,), "or_")
+
+
+@intrinsic
+def clamp_to_byte(typing: Any, values: Any) -> Any:
+    """Limit each lane to 0…255."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        for comparison, bound in (("<", 0), (">", 255)):
+            limit = ir.Constant(_INTS, [bound] * LANES)
+            value = builder.select(builder.icmp_signed(comparison, value, limit), limit, value)
+        return value
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """Sixteen elements of a uint8 or int32 array, from a flat index."""
+    stored = _BYTES if array.dtype == types.uint8 else _INTS
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(
+            builder.load(address(context, builder, array, args[0], args[1], stored, LANES), align=1), _INTS
+        )
+
+    return _lanes(array, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
+    """The reverse of `load`. A uint8 array takes each lane's low byte."""
+    stored = _BYTES if array.dtype == types.uint8 else _INTS
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(
+            builder.trunc(args[2], stored), address(context, builder, array, args[0], args[1], stored, LANES), 1
+        )
+
+    return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def transpose(typing: Any, tile: Any) -> Any:
+    """Transpose the 16×16 int32 array `tile` in place."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = [address(context, builder, tile, args[0], _I64(row * LANES), _INTS, LANES) for row in range(LANES)]
+        rows = [builder.load(place, align=4) for place in places]
+        for bit in (1, 2, 4, 8):  # Each round swaps one bit of the row number with that bit of the column number.
+            low = [lane + LANES - bit if lane & bit else lane for lane in range(LANES)]
+            for row in range(LANES):
+                if not row & bit:
+                    pair = rows[row], rows[row + bit]
+                    rows[row] = _shuffle(builder, *pair, low)
+                    rows[row + bit] = _shuffle(builder, *pair, (pick + bit for pick in low))
+        for place, vector in zip(places, rows):
+            builder.store(vector, place, align=4)
+
+    return types.void(tile), generate
+
+
+@intrinsic
+def load_pixels(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """Read min(count, 16) RGB pixels from a flat byte index, one to a lane with red in the low byte."""
+    packed = ir.VectorType(_I8, 3 * LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        partial = builder.icmp_signed("<", args[2], _I64(LANES))
+        size = builder.mul(builder.select(partial, args[2], _I64(LANES)), _I64(3))
+        source = address(context, builder, array, args[0], args[1], packed, size)
+        spare = cgutils.alloca_once(builder, packed)
+        with builder.if_then(partial, likely=False):
+            cgutils.raw_memcpy(builder, spare, source, size, 1)
+        data = builder.load(builder.select(partial, spare, source), align=1)
+        picks = (3 * lane + min(byte, 2) for lane in range(LANES) for byte in range(4))
+        return builder.bitcast(_shuffle(builder, data, data, picks), _INTS)
+
+    return _lanes(array, types.intp, types.intp), generate
+
+
+def _store_some(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any, count: Any) -> None:
+    """Store the part of `vector` that belongs to its first min(count, 16) pixels."""
+    partial = builder.icmp_signed("<", count, _I64(LANES))
+    pixel_bytes = vector.type.count // LANES * (1 if vector.type.element == _I8 else 4)
+    size = builder.mul(builder.select(partial, count, _I64(LANES)), _I64(pixel_bytes))
+    target = address(context, builder, array_type, array, index, vector.type, size)
+    spare = cgutils.alloca_once(builder, vector.type)
+    builder.store(vector, builder.select(partial, spare, target), align=1)
+    with builder.if_then(partial, likely=False):
+        cgutils.raw_memcpy(builder, target, spare, size, 1)
+
+
+@intrinsic
+def store_pixels(typing: Any, out: Any, pixel: Any, count: Any, channels: Any, form: Any) -> Any:
+    """Write min(count, 16) pixels, given as (red, green, blue) lanes, into the bytes `out` at pixel number `pixel`.
+
+    `form` is (as_float, plane, gain, offset). `plane` is the number of pixels in a channel, or 0 to interleave the
+    channels. Floats are `value * gain[channel] + offset[channel]`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        as_float, plane, gain, offset = cgutils.unpack_tuple(builder, args[4])
+        colours = cgutils.unpack_tuple(builder, args[3])
+
+        def write(vectors: list[Any], item_size: int) -> None:
+            def put(element: Any, vector: Any) -> None:
+                _store_some(context, builder, out, args[0], builder.mul(element, _I64(item_size)), vector, args[2])
+
+            with builder.if_else(builder.icmp_signed("==", plane, _I64(0))) as (interleaved, planar):
+                with interleaved:
+                    red_green = _shuffle(builder, vectors[0], vectors[1], range(2 * LANES))
+                    blue = _shuffle(builder, vectors[2], vectors[2], range(2 * LANES))
+                    picks = (channel * LANES + lane for lane in range(LANES) for channel in range(3))
+                    put(builder.mul(args[1], _I64(3)), _shuffle(builder, red_green, blue, picks))
+                with planar:
+                    for channel, vector in enumerate(vectors):
+                        put(builder.add(args[1], builder.mul(plane, _I64(channel))), vector)
+
+        def scaled(channel: int) -> Any:
+            factor, shift = (_broadcast(builder, builder.extract_value(each, channel)) for each in (gain, offset))
+            return builder.fadd(builder.fmul(builder.sitofp(colours[channel], _FLOATS), factor), shift)
+
+        with builder.if_else(as_float) as (floats, integers):
+            with floats:
+                write([scaled(channel) for channel in range(3)], 4)
+            with integers:
+                write([builder.trunc(colour, _BYTES) for colour in colours], 1)
+
+    return types.void(out, types.intp, types.intp, channels, form), generate

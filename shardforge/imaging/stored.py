@@ -1,0 +1,111 @@
+"""Images as shards hold them: how each is encoded, and how a region of it is decoded."""
+
+import struct
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from shardforge.errors import ImageError
+from shardforge.imaging import seekable
+from shardforge.imaging.decode import Picture
+
+MAX_JPEG_SIDE = 65500
+# Photographs shrink by about half as PNG, and then decode several times slower than as JPEG. Drawings shrink far more.
+_PNG_WORTH_IT = 4
+_PNG_TRIAL_ROWS = 32
+
+
+class Codec(IntEnum):
+    """The numbers are part of the shard format."""
+
+    SEEKABLE_JPEG = 0
+    JPEG = 1
+    PPM = 2
+    PNG = 3
+
+    @property
+    def extension(self) -> str:
+        return ("jpg", "jpg", "ppm", "png")[self]
+
+
+class StoredImage(NamedTuple):
+    """An encoded image. `name` says where it came from, for error messages."""
+
+    data: Any
+    codec: int
+    width: int
+    height: int
+    name: str = "image"
+
+    def region(self, left: int, top: int, right: int, bottom: int) -> tuple[np.ndarray, tuple[int, int]]:
+        """Decode at least this region. Return RGB uint8 pixels, possibly read-only, and the position of the first."""
+        data, codec, width, height, name = self
+        try:
+            if codec == Codec.SEEKABLE_JPEG and (right - left < width or bottom - top < height):
+                data, x, y = seekable.splice(data, left, top, right, bottom)
+                pixels = simplejpeg.decode_jpeg(data)
+                if y + pixels.shape[0] >= bottom and x + pixels.shape[1] >= right:
+                    return pixels, (x, y)
+            elif (pixels := self._decode_whole()).shape == (height, width, 3):
+                return pixels, (0, 0)
+            raise ValueError(f"it is not {width}×{height} pixels, as the index says")
+        except (ValueError, struct.error, cv2.error) as error:
+            raise ImageError(f"{name} cannot be decoded: {error}. Build the dataset again.") from None
+
+    def _decode_whole(self) -> np.ndarray:
+        if self.codec == Codec.PPM:
+            header = _ppm_header(self.width, self.height)
+            if self.data[: len(header)] != header:
+                raise ValueError("its header does not match the index")
+            return np.frombuffer(self.data, np.uint8, offset=len(header)).reshape(self.height, self.width, 3)
+        if self.codec != Codec.PNG:
+            return simplejpeg.decode_jpeg(self.data)
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB)
+        if pixels is None:
+            raise ValueError("the PNG data is invalid")
+        return pixels
+
+
+def encode_lossless(pixels: np.ndarray, original: Picture | None = None) -> StoredImage:
+    """Return the encoding that is quickest to decode to exactly `pixels`: the original's JPEG data, if that does."""
+    height, width, _ = pixels.shape
+    if original and original.is_jpeg and original.pixels.shape == pixels.shape:
+        data = original.bare_jpeg
+        if _decodes_to(data, pixels):
+            return _jpeg(data, width, height)
+    middle = max(height - _PNG_TRIAL_ROWS, 0) // 2
+    trial = pixels[middle : middle + _PNG_TRIAL_ROWS]
+    if len(_png(trial)) * _PNG_WORTH_IT < trial.size and len(data := _png(pixels)) * _PNG_WORTH_IT < pixels.size:
+        return StoredImage(data, Codec.PNG, width, height)
+    return StoredImage(_ppm_header(width, height) + pixels.tobytes(), Codec.PPM, width, height)
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int, subsampling: str) -> StoredImage:
+    """Return a lossy, seekable encoding."""
+    height, width, _ = pixels.shape
+    if max(width, height) > MAX_JPEG_SIDE:
+        raise ImageError(f"{width}×{height} pixels is more than JPEG holds ({MAX_JPEG_SIDE} a side); add LimitSize")
+    data = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling=subsampling, fastdct=False)
+    return _jpeg(seekable.make_seekable(data) or data, width, height)
+
+
+def _jpeg(data: bytes, width: int, height: int) -> StoredImage:
+    return StoredImage(data, Codec.SEEKABLE_JPEG if data.endswith(seekable.MAGIC) else Codec.JPEG, width, height)
+
+
+def _decodes_to(data: bytes, pixels: np.ndarray) -> bool:
+    try:
+        return np.array_equal(simplejpeg.decode_jpeg(data), pixels)
+    except ValueError:
+        return False
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def _ppm_header(width: int, height: int) -> bytes:
+    return b"P6\n%d %d\n255\n" % (width, height)

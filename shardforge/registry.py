@@ -1,0 +1,102 @@
+"""The one table behind every `type:` in a recipe or manifest."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from shardforge.errors import at, suggest
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+DEFAULT_GROUP = "default"
+SOURCES = "sources"
+COLLATES = "collates"
+
+
+class Registry:
+    """Maps a group name and a type name to a class or function. Transforms live in the default group."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._groups: dict[str, dict[str, Callable[..., Any]]] = {DEFAULT_GROUP: {}}
+
+    @overload
+    def register(self, target: T, *, name: str | None = ..., group: str | None = ..., force: bool = ...) -> T: ...
+
+    @overload
+    def register(self, *, name: str | None = ..., group: str | None = ..., force: bool = ...) -> Callable[[T], T]: ...
+
+    def register(
+        self, target: Any = None, *, name: str | None = None, group: str | None = None, force: bool = False
+    ) -> Any:
+        """Add a class or function, as a decorator or by a direct call. A taken name is a KeyError unless forced."""
+        if target is None:
+            return lambda decorated: self.register(decorated, name=name, group=group, force=force)
+        if not callable(target):
+            raise TypeError(f"Only a class or a function can be registered, not {target!r}. A name goes in name=.")
+        name, group = name or target.__name__, group or DEFAULT_GROUP
+        types = self._groups.setdefault(group, {})
+        if name in types and not force:
+            raise KeyError(f"{name!r} is already in group {group!r} of {self.name}. Pass force=True to replace it.")
+        types[name] = target
+        return target
+
+    def get(self, name: str, group: str | None = None) -> Callable[..., Any] | None:
+        """Return what is registered under a name, or None."""
+        return self._groups.get(group or DEFAULT_GROUP, {}).get(name)
+
+    def names(self, group: str | None = None) -> list[str]:
+        """Return the names in a group, sorted."""
+        return sorted(self._groups.get(group or DEFAULT_GROUP, {}))
+
+    def build(
+        self, spec: Mapping[str, Any], group: str | None = None, default_args: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Call `spec["type"]` with the other entries as keywords. `default_args` fills gaps only."""
+        if not isinstance(spec, Mapping):
+            raise TypeError(f"Expected a mapping such as {{type: Name}}, found {spec!r}.")
+        arguments = {**(default_args or {}), **spec}
+        if "type" not in arguments:
+            raise KeyError(f"No 'type' among the keys {list(arguments)}. Write it as {{type: Name, option: value}}.")
+        with at("type"):
+            target = self._resolve(arguments.pop("type"), group)
+        label = getattr(target, "__name__", repr(target))
+        factory = getattr(target, "_instantiate", target)
+        _check_keywords(label, factory, arguments)
+        try:
+            return factory(**arguments)
+        except Exception as error:
+            error.add_note(f"While building {label}.")
+            raise
+
+    def _resolve(self, kind: object, group: str | None) -> Callable[..., Any]:
+        if inspect.isclass(kind) or inspect.isroutine(kind):
+            return kind
+        if not isinstance(kind, str):
+            raise TypeError(f"'type' must be a name, a class or a function, not {kind!r}.")
+        if (target := self.get(kind, group)) is None:
+            raise KeyError(
+                f"Unknown type {kind!r} in group {group or DEFAULT_GROUP!r} of {self.name}. "
+                f"{suggest(kind, self.names(group))} A type of your own must be registered and imported first."
+            )
+        return target
+
+
+def _check_keywords(label: str, factory: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    try:
+        parameters = inspect.signature(factory).parameters.values()
+    except ValueError:  # Some classes written in C have no signature.
+        return
+    named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        for name in arguments:
+            if name not in named:
+                with at(name):
+                    raise TypeError(f"{label} has no option {name!r}. {suggest(name, named)}")
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in arguments:
+            raise TypeError(f"{label} needs the option {name!r}.")
+
+
+REGISTRY = Registry("the shardforge registry")
+register = REGISTRY.register

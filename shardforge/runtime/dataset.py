@@ -1,0 +1,67 @@
+"""Random access to a built split."""
+
+import operator
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from shardforge.errors import suggest
+from shardforge.runtime.items import SampleMaker
+from shardforge.shards.reader import ShardReader
+from shardforge.storage.reading import Urls
+from shardforge.structures import DataSample
+from shardforge.transforms.compose import Compose, Steps
+from shardforge.transforms.rng import Rng
+
+_MAX_KEYS_TO_SEARCH = 10_000
+
+
+class Dataset(torch.utils.data.Dataset[DataSample]):
+    """Samples by index or key, each with its pixels in `image`: RGB uint8 [H,W,3], or a tensor after `Normalize`.
+
+    Without `transforms`, samples come as they are stored; `recipe_transforms` holds the loader's default list. Random
+    draws follow torch's global generator, as torchvision's do, so a stock DataLoader varies them by worker and epoch.
+    """
+
+    def __init__(self, urls: Urls, transforms: Steps | None = None, *, fuse: bool = True) -> None:
+        self._reader = ShardReader(urls)
+        self._maker = SampleMaker(
+            self._reader, Compose.of(() if transforms is None else transforms, "transforms"), fuse
+        )
+        self._is_random = self._maker.transforms.is_random
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, by label."""
+        return list(self._reader.description.classes)
+
+    @property
+    def recipe_transforms(self) -> list[dict[str, Any]]:
+        """The recipe's `runtime` list."""
+        return self._reader.description.model_dump()["runtime"]
+
+    def keys(self) -> list[str]:
+        """Return each sample's key, by index."""
+        return self._reader.column("key")
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {key: number for number, key in enumerate(self.keys())}
+
+    def __len__(self) -> int:
+        return len(self._reader)
+
+    def __getitem__(self, index: int | str) -> DataSample:
+        if isinstance(index, str):
+            if (number := self._numbers.get(index)) is None:
+                keys = list(self._numbers)
+                hint = suggest(index, keys) if len(keys) <= _MAX_KEYS_TO_SEARCH else ""
+                raise KeyError(
+                    f"No sample has the key {index!r}. {hint if '?' in hint else f'Keys look like {keys[0]!r}.'}"
+                )
+        elif not -len(self) <= (number := operator.index(index)) < len(self):
+            raise IndexError(f"Index {index} is out of range for {len(self)} samples.")
+        number %= len(self)
+        rng = Rng.of(None) if self._is_random else Rng(number)
+        return self._maker.make(number, rng, None, lambda rng: rng.integers(len(self)))

@@ -1,0 +1,97 @@
+"""What a loader iterates over. An item is one sample, or whatever a task makes from several."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardforge.errors import TransformError
+from shardforge.imaging.buffers import BufferPool
+from shardforge.imaging.view import ImageView
+from shardforge.runtime.order import Layout
+from shardforge.shards.reader import ShardReader
+from shardforge.structures import DataSample
+from shardforge.transforms.base import Run, finished
+from shardforge.transforms.compose import Compose
+from shardforge.transforms.rng import Rng
+from shardforge.transforms.scene import Scene, as_sample
+
+# The edges of torchvision's seven-step grouping of width / height.
+_ASPECT_RATIO_EDGES = 2 ** np.linspace(-1, 1, 7)
+
+
+class SampleMaker:
+    """Reads samples by number and runs the transforms on them."""
+
+    def __init__(self, reader: ShardReader, transforms: Compose, fuse: bool) -> None:
+        self.reader, self.transforms, self.fuse = reader, transforms, fuse
+
+    def scene(self, number: int) -> Scene:
+        fields, image = self.reader.read(number)
+        return Scene(fields, ImageView(image))
+
+    def make(
+        self, number: int, rng: Rng, buffers: BufferPool | None, partner: Callable[[Rng], int] | None = None
+    ) -> DataSample:
+        """Return a transformed sample. With `buffers` it is for a `Collate`, and its image may be left to render."""
+        fields, image = self.reader.read(number)
+        try:
+            run = Run(rng, self.fuse, partner and (lambda rng: self.scene(partner(rng))))
+            value = self.transforms.apply(Scene(fields, ImageView(image)), run)
+            if value is None:
+                raise TransformError(
+                    "A transform returned None. Dropping samples while loading would leave ranks with unequal steps: "
+                    "move that filter to the recipe's `offline` list."
+                )
+            if buffers is None:
+                return finished(value)
+            return value.ready_for_batch(buffers) if type(value) is Scene else as_sample(value)
+        except Exception as error:
+            error.add_note(f"While transforming {image.name}.")
+            raise
+
+
+class Items(ABC):
+    """The items of an epoch, numbered from 0. `make` is called from several threads."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON values that must be the same for a saved state to apply."""
+
+    @abstractmethod
+    def make(self, item: int, neighbours: np.ndarray, seed: int, epoch: int, buffers: BufferPool | None) -> Any:
+        """Return what the collate takes for one item. `neighbours` are the items that are read at about this time."""
+
+    @abstractmethod
+    def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
+        """Return a number for each item, equal for those of a similar shape."""
+
+
+class Samples(Items):
+    """Item i is sample i."""
+
+    def __init__(self, maker: SampleMaker) -> None:
+        self._maker, self._reader = maker, maker.reader
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.for_samples(len(self._reader), self._reader.size)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"dataset": self._reader.fingerprint}
+
+    def make(self, item: int, neighbours: np.ndarray, seed: int, epoch: int, buffers: BufferPool | None) -> DataSample:
+        return self._maker.make(
+            item, Rng(seed, epoch, item), buffers, lambda rng: int(neighbours[rng.integers(len(neighbours))])
+        )
+
+    def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
+        rows = self._reader.rows(items)
+        return np.searchsorted(_ASPECT_RATIO_EDGES, rows["width"] / rows["height"], side="right")

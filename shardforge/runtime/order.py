@@ -1,0 +1,108 @@
+"""Which item stands at each position of an epoch. It is arithmetic only: no files, processes or history.
+
+Blocks of neighbouring items are permuted, and the result is cut into one lane per rank. Each lane is then shuffled
+within a sliding window. Position p is item p // lanes of lane p % lanes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from shardforge.runtime.permutation import Permutation, hashes
+
+_BLOCK_BYTES = 1 << 20
+_WINDOW_BYTES = 512 << 20
+_MAX_WINDOW = 4096
+_MIN_BLOCKS_PER_WINDOW = 64
+_CACHED_STRETCHES = 1024
+_BLOCKS, _WINDOW, _BATCHES = range(3)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How `count` items may be shuffled while reads stay long: `block` neighbours stay within `window` positions."""
+
+    count: int
+    block: int = 1
+    window: int = _MAX_WINDOW
+
+    @classmethod
+    def for_samples(cls, count: int, total_bytes: int) -> "Layout":
+        sample_bytes = max(total_bytes // count, 1)
+        window = min(max(_WINDOW_BYTES // sample_bytes, _MIN_BLOCKS_PER_WINDOW), _MAX_WINDOW)
+        block = min(max(_BLOCK_BYTES // sample_bytes, 1), window // _MIN_BLOCKS_PER_WINDOW)
+        return cls(count, 1 if count <= window else block, window)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Makes batches of items that `groups(items)` gives the same number, as far as each stretch allows."""
+
+    batch_size: int
+    groups: Callable[[np.ndarray], np.ndarray]
+
+
+class Order:
+    """The order of one epoch. Unshuffled, each lane is a contiguous range of items."""
+
+    def __init__(
+        self, layout: Layout, lanes: int, *, shuffle: bool, seed: int, epoch: int, grouping: Grouping | None = None
+    ) -> None:
+        self.layout, self.lanes = layout, lanes
+        self._shuffle, self._key, self._grouping = shuffle, (seed, epoch), grouping
+        batch_size = grouping.batch_size if grouping else 1
+        self._stretch_length = -(-layout.window // batch_size) * batch_size
+        self._stretch = lru_cache(_CACHED_STRETCHES)(self._make_stretch)
+        if shuffle:
+            blocks = -(-layout.count // layout.block)
+            self._blocks = Permutation(blocks, *self._key, _BLOCKS)
+            self._missing = blocks * layout.block - layout.count
+            self._short_block_end = (self._blocks.position_of(blocks - 1) + 1) * layout.block - self._missing
+
+    def item(self, position: int) -> int:
+        """Return the item at a position in range(count)."""
+        stretch, index = self.neighbourhood(position)
+        return int(stretch[index])
+
+    def neighbourhood(self, position: int) -> tuple[np.ndarray, int]:
+        """Return the items, about a window of them, that are read around this position, and its index in them."""
+        index, lane = divmod(position, self.lanes)
+        number = min(index // self._stretch_length, self._last_stretch)
+        return self._stretch(lane, number), index - number * self._stretch_length
+
+    @property
+    def _last_stretch(self) -> int:
+        return max(self.layout.count // self.lanes // self._stretch_length - 1, 0)
+
+    def _make_stretch(self, lane: int, number: int) -> np.ndarray:
+        shortest, longer_lanes = divmod(self.layout.count, self.lanes)
+        lane_start, lane_length = lane * shortest + min(lane, longer_lanes), shortest + (lane < longer_lanes)
+        start = number * self._stretch_length
+        stop = lane_length if number == self._last_stretch else start + self._stretch_length
+        if self._shuffle:
+            items = self._block_order(self._slide(lane_start, lane_length, start, stop))
+        else:
+            items = np.arange(lane_start + start, lane_start + stop)
+        if self._grouping:
+            # The lane's tail stays as it is, so that short batches and leftovers favour no group.
+            size = self._grouping.batch_size
+            head = items[: (min(stop, shortest) - start) // size * size]
+            batches = head[np.argsort(self._grouping.groups(head), kind="stable")].reshape(-1, size)
+            if self._shuffle:
+                batches = batches[np.argsort(hashes(batches[:, 0], *self._key, _BATCHES), kind="stable")]
+            head[:] = batches.ravel()
+        return items
+
+    def _slide(self, lane_start: int, lane_length: int, start: int, stop: int) -> np.ndarray:
+        """Delay each place in the lane by up to a window, and return those that then come [start, stop)."""
+        window = self.layout.window if self.layout.block > 1 else 0
+        first = max(start - window, 0)
+        places = np.arange(first, min(stop + window, lane_length)) + lane_start
+        delays = (hashes(places, *self._key, _WINDOW) >> np.uint64(11)) * (window * 2.0**-53)
+        return places[np.argsort(places + delays, kind="stable")[start - first : stop - first]]
+
+    def _block_order(self, places: np.ndarray) -> np.ndarray:
+        block, offset = np.divmod(places + self._missing * (places >= self._short_block_end), self.layout.block)
+        return self._blocks[block] * self.layout.block + offset

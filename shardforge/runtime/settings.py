@@ -1,0 +1,43 @@
+"""A loader's options: its arguments, over the defaults that the recipe left in the shards."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from shardforge.collate import Collate
+from shardforge.collate.choose import build_collate
+from shardforge.errors import LoaderError
+from shardforge.shards.description import Description
+from shardforge.shards.loader_defaults import LoaderDefaults
+from shardforge.transforms.batch import BatchStage
+from shardforge.transforms.compose import Compose
+
+_BUILT = ("transforms", "batch_transforms", "collate")
+
+
+class Settings:
+    """An argument that is None takes the recipe's value. `values` holds the plain options."""
+
+    def __init__(self, descriptions: list[Description], arguments: Mapping[str, Any]) -> None:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        chosen, *others = ({"transforms": each.runtime, **each.loader, **given} for each in descriptions)
+        for other in others:
+            if names := [name for name in {**chosen, **other} if chosen.get(name) != other.get(name)]:
+                raise LoaderError(f"These datasets' recipes differ in `{names[0]}`. Pass {names[0]}= to choose.")
+        plain = {name: value for name, value in chosen.items() if name not in _BUILT}
+        for name in plain.keys() & {"dtype", "memory_format"}:
+            plain[name] = str(plain[name]).removeprefix("torch.")
+        try:
+            self.values = LoaderDefaults.model_validate(plain)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise LoaderError(f"The loader's {first['loc'][0]} is {first['input']!r}. {first['msg']}.") from None
+        if self.values.drop_last and self.values.pad_last:
+            raise LoaderError("drop_last and pad_last contradict each other. Set one of them to False.")
+
+        description = descriptions[0]
+        self.transforms = Compose.of(chosen["transforms"], "transforms")
+        self.batch_stage = BatchStage(chosen.get("batch_transforms", ()), description.classes)
+        collate: Callable[[Any], Any] = build_collate(chosen.get("collate"), description.task)
+        self.collate = collate.for_order(self.values.shuffle) if isinstance(collate, Collate) else collate

@@ -1,0 +1,129 @@
+"""Threads that share the work of a few jobs at a time, always helping the oldest first."""
+
+import atexit
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+from shardforge.errors import LoaderError
+
+# A job yields (function, arguments) to have the function called on each argument in parallel, and is sent the results.
+Job = Generator[tuple[Callable[[Any], Any], Sequence[Any]], list[Any], Any]
+
+_running: "weakref.WeakSet[Workers]" = weakref.WeakSet()
+
+
+class Ticket:
+    """A submitted job and the state of its present round of calls."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.function: Callable[[Any], Any] = lambda argument: None
+        self.unclaimed: Iterator[tuple[int, Any]] = iter(())
+        self.results: Any = None
+        self.errors: dict[int, BaseException] = {}
+        self.is_open, self.helpers, self.is_done = True, 0, False
+
+
+class Workers:
+    """With no threads, `result` does the work itself."""
+
+    def __init__(self, count: int) -> None:
+        self._lock = threading.RLock()
+        self._has_work, self._has_result = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._tickets: list[Ticket] = []
+        self._is_closed = False
+        self._threads = [
+            threading.Thread(target=self._serve, name=f"shardforge-{n}", daemon=True) for n in range(count)
+        ]
+        _running.add(self)
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Job) -> Ticket:
+        ticket = Ticket(job)
+        with self._lock:
+            self._tickets.append(ticket)
+            self._has_work.notify()
+        return ticket
+
+    def result(self, ticket: Ticket) -> Any:
+        """Wait for what the job returns, or raise what it raised."""
+        while not self._threads and not ticket.is_done and not self._is_closed:
+            ticket.helpers += 1
+            self._help(ticket)
+        with self._lock:
+            self._has_result.wait_for(lambda: ticket.is_done or self._is_closed)
+        if self._is_closed:
+            raise LoaderError("The loader was closed in the middle of this pass.")
+        if ticket.errors:
+            raise ticket.errors[min(ticket.errors)]
+        return ticket.results
+
+    def close(self) -> None:
+        """Stop after the calls in progress, and wait for the threads to end."""
+        with self._lock:
+            self._is_closed = True
+            self._tickets.clear()
+            self._has_work.notify_all()
+            self._has_result.notify_all()
+        if threading.current_thread() not in self._threads:  # The garbage collector can close a pass from any thread.
+            for thread in self._threads:
+                thread.join()
+
+    def _serve(self) -> None:
+        while ticket := self._claim():
+            self._help(ticket)
+            del ticket  # An idle thread must not keep a batch's memory from being used again.
+
+    def _claim(self) -> Ticket | None:
+        with self._lock:
+            while not self._is_closed:
+                for ticket in self._tickets:
+                    if ticket.is_open:
+                        ticket.helpers += 1
+                        return ticket
+                self._has_work.wait()
+        return None
+
+    def _help(self, ticket: Ticket) -> None:
+        function, results = ticket.function, ticket.results
+        for index, argument in ticket.unclaimed:  # Taking the next pair is atomic, so no lock is needed here.
+            try:
+                results[index] = function(argument)
+            except BaseException as error:
+                ticket.errors[index] = error
+            if ticket.errors or self._is_closed:
+                break
+        with self._lock:
+            ticket.is_open = False
+            ticket.helpers -= 1
+            if ticket.helpers or self._is_closed:
+                return
+        self._advance(ticket)
+
+    def _advance(self, ticket: Ticket) -> None:
+        arguments: Sequence[Any] | None = None
+        try:
+            if not ticket.errors:
+                ticket.function, arguments = ticket.job.send(ticket.results)
+        except StopIteration as end:
+            ticket.results = end.value
+        except BaseException as error:
+            ticket.errors[0] = error
+        with self._lock:
+            if arguments is None:
+                ticket.is_done, ticket.unclaimed = True, iter(())
+                self._tickets = [each for each in self._tickets if each is not ticket]
+                self._has_result.notify_all()
+            else:
+                ticket.unclaimed, ticket.results, ticket.is_open = enumerate(arguments), [None] * len(arguments), True
+                self._has_work.notify(len(arguments) - 1)
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that is still inside torch when the interpreter ends aborts the process."""
+    for workers in list(_running):
+        workers.close()

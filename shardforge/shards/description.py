@@ -1,0 +1,37 @@
+"""What a reader must know about a split as a whole. The manifest and every shard's index each hold a copy."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from shardforge.errors import ShardError
+
+FORMAT_VERSION = 1
+
+
+class Description(BaseModel):
+    """`facts` are the source's own, such as COCO's categories. `runtime` and `loader` are the loader's defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    task: str
+    classes: list[str]
+    facts: dict[str, JsonValue] = {}
+    runtime: list[dict[str, JsonValue]] = []
+    loader: dict[str, JsonValue] = {}
+
+    def to_bytes(self) -> bytes:
+        return canonical_json(self.model_dump())
+
+
+def canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def check_version(url: str, version: object) -> None:
+    """Refuse data in a format that this release does not know."""
+    if version != FORMAT_VERSION:
+        raise ShardError(
+            f"{url} is in format {version!r}, and this release reads format {FORMAT_VERSION}. Upgrade shardforge."
+        )

@@ -1,0 +1,114 @@
+"""`.index`, the last member of a shard: where each sample is, and what it must hash to."""
+
+import json
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from shardforge.errors import ShardError
+from shardforge.shards.description import FORMAT_VERSION, Description, canonical_json, check_version
+
+INDEX_NAME = ".index"
+BLOCK = 512
+END_OF_TAR = bytes(2 * BLOCK)
+
+# `offset` is that of the image's tar header. `checksum` covers everything from there to the end of the pickle.
+ROW = np.dtype(
+    [
+        ("offset", "<u8"),
+        ("checksum", "<u8"),
+        ("image_bytes", "<u4"),
+        ("pickle_bytes", "<u4"),
+        ("width", "<u4"),
+        ("height", "<u4"),
+        ("codec", "<i4"),
+        ("label", "<i4"),
+    ]
+)
+_ROW = struct.Struct("<QQIIIIii")
+_SIZES = struct.Struct("<QQQ")
+_FOOTER = struct.Struct("<QQQ8s")
+_MAGIC = b"SFINDEX\n"
+
+
+def padded(size: int) -> int:
+    """Return the room that `size` bytes take in a tar."""
+    return size + -size % BLOCK
+
+
+def encode_index(rows: list[tuple[int, ...]], description: Description, columns: dict[str, list[Any]]) -> bytes:
+    """Return the member's bytes: whole blocks, so that the footer sits at a fixed distance from the file's end."""
+    sections = np.array(rows, ROW).tobytes(), description.to_bytes(), canonical_json(columns)
+    body = _SIZES.pack(*map(len, sections)) + b"".join(sections)
+    body = body.ljust(padded(len(body) + _FOOTER.size) - _FOOTER.size, b"\0")
+    return body + _FOOTER.pack(len(body), xxh3_64_intdigest(body), FORMAT_VERSION, _MAGIC)
+
+
+def index_hash(index: bytes) -> str:
+    """Return the hash in the footer of an encoded index, as the manifest writes it."""
+    return f"{_FOOTER.unpack(index[-_FOOTER.size :])[1]:016x}"
+
+
+def damaged(url: str, problem: str) -> ShardError:
+    return ShardError(f"{url} is damaged: {problem}. Copy or build the dataset again.")
+
+
+class ShardIndex:
+    """A shard's index, read through `read(offset, length)` from the end of a file of `size` bytes, and checked."""
+
+    def __init__(self, url: str, size: int, read: Callable[[int, int], bytes]) -> None:
+        self.url, self.size = url, size
+        footer_at = size - len(END_OF_TAR) - _FOOTER.size
+        tail = read(footer_at, size - footer_at) if footer_at > 0 else b""
+        if tail[_FOOTER.size - len(_MAGIC) :] != _MAGIC + END_OF_TAR:
+            raise damaged(url, "it does not end with an index, so it was cut short or not written by shardforge")
+        length, checksum, version, _ = _FOOTER.unpack_from(tail)
+        check_version(url, version)
+        body = read(footer_at - length, length) if _SIZES.size <= length <= footer_at else b""
+        if not body or xxh3_64_intdigest(body) != checksum:
+            raise damaged(url, "its index does not match its checksum")
+        self.hash = index_hash(tail[: _FOOTER.size])
+
+        rows_bytes, description_bytes, columns_bytes = _SIZES.unpack_from(body)
+        description_at = _SIZES.size + rows_bytes
+        columns_at = description_at + description_bytes
+        if rows_bytes % ROW.itemsize or columns_at + columns_bytes > length:
+            raise damaged(url, "the parts of its index do not add up")
+        self._rows = body[_SIZES.size : description_at]
+        self.rows = np.frombuffer(self._rows, ROW)
+        self.description_bytes = body[description_at:columns_at]
+        self._columns = body[columns_at : columns_at + columns_bytes]
+
+        # Samples lie end to end, so this also notices bytes added to or removed from the middle of the file.
+        sizes = [self.rows[name].astype(np.uint64) for name in ("image_bytes", "pickle_bytes")]
+        ends = np.cumsum(sum((each + 2 * BLOCK - 1) // BLOCK * BLOCK for each in sizes))
+        if [0, *ends.tolist()] != [*self.rows["offset"].tolist(), footer_at - length - BLOCK]:
+            raise damaged(url, "its length does not match its index")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def row(self, number: int) -> tuple[int, ...]:
+        """Return one sample's values, in the order of `ROW`."""
+        return _ROW.unpack_from(self._rows, number * _ROW.size)
+
+    def description(self) -> Description:
+        try:
+            return Description.model_validate(json.loads(self.description_bytes))
+        except (ValueError, RecursionError):
+            raise damaged(self.url, "the description in its index is invalid") from None
+
+    @cached_property
+    def columns(self) -> dict[str, list[Any]]:
+        """Lists with one JSON value per sample: always `key`, and `sampling` where the source gave any."""
+        try:
+            columns = json.loads(self._columns)
+            if "key" in columns and all(len(column) == len(self) for column in columns.values()):
+                return columns
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            pass
+        raise damaged(self.url, "the keys in its index are invalid")

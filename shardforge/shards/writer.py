@@ -1,0 +1,81 @@
+"""Writing one shard."""
+
+import tarfile
+from typing import Any, BinaryIO, NamedTuple
+
+from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_hexdigest
+
+from shardforge.imaging.stored import Codec, StoredImage
+from shardforge.shards import safe_pickle
+from shardforge.shards.description import Description
+from shardforge.shards.index import BLOCK, END_OF_TAR, INDEX_NAME, encode_index, index_hash
+from shardforge.shards.manifest import ShardEntry
+from shardforge.structures import DataSample
+
+# One read returns at most 2 GiB on Linux.
+MAX_SAMPLE_BYTES = (1 << 31) - (1 << 20)
+
+
+def member_name(key: str) -> str:
+    """Return the dot-free name that a sample's tar members share. Shards hold samples in the order of these names."""
+    return xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
+
+
+class PackedSample(NamedTuple):
+    """A sample as its tar members, with its entries in the index."""
+
+    members: bytes
+    row: tuple[int, ...]
+    key: str
+    sampling: Any
+
+
+def pack_sample(sample: DataSample, image: StoredImage, label: int = -1, sampling: Any = None) -> PackedSample:
+    """Serialise a sample that holds no pixels. `label` and the JSON value `sampling` go into the index."""
+    name, pickled = member_name(sample.key), safe_pickle.dumps(sample)
+    if len(image.data) + len(pickled) > MAX_SAMPLE_BYTES:
+        raise ValueError("it takes more than 2 GiB. Shrink it with LimitSize")
+    members = _member(f"{name}.{Codec(image.codec).extension}", image.data) + _member(f"{name}.pkl", pickled)
+    checksum = xxh3_64_intdigest(memoryview(members)[: len(members) - -len(pickled) % BLOCK])
+    row = checksum, len(image.data), len(pickled), image.width, image.height, image.codec, label
+    return PackedSample(members, row, sample.key, sampling)
+
+
+class ShardWriter:
+    """Appends samples to an open file, then ends it with the index."""
+
+    def __init__(self, name: str, file: BinaryIO, description: Description) -> None:
+        self.size = 0
+        self._name, self._file, self._description = name, file, description
+        self._hash = xxh3_64()
+        self._rows: list[tuple[int, ...]] = []
+        self._columns: dict[str, list[Any]] = {"key": [], "sampling": []}
+
+    def add(self, sample: PackedSample) -> None:
+        self._rows.append((self.size, *sample.row))
+        self._columns["key"].append(sample.key)
+        self._columns["sampling"].append(sample.sampling)
+        self._write(sample.members)
+
+    def finish(self) -> ShardEntry:
+        columns = {name: column for name, column in self._columns.items() if any(each is not None for each in column)}
+        index = encode_index(self._rows, self._description, columns)
+        self._write(_member(INDEX_NAME, index) + END_OF_TAR)
+        return ShardEntry(
+            name=self._name,
+            samples=len(self._rows),
+            bytes=self.size,
+            xxh3=self._hash.hexdigest(),
+            index_xxh3=index_hash(index),
+        )
+
+    def _write(self, data: bytes) -> None:
+        self._file.write(data)
+        self._hash.update(data)
+        self.size += len(data)
+
+
+def _member(name: str, data: bytes) -> bytes:
+    header = tarfile.TarInfo(name)  # Its owner and time are zero, so a rebuild gives the same bytes.
+    header.size = len(data)
+    return b"".join([header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % BLOCK)])

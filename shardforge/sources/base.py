@@ -1,0 +1,80 @@
+"""What a source is: a list of entries, each of which becomes one sample."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from shardforge.errors import MissingFileError, suggest
+from shardforge.imaging.decode import Picture
+from shardforge.structures import DataSample
+
+
+@dataclass(slots=True)
+class Entry(ABC):
+    """One image file and its annotations. `key` is unique in the split: usually the path from the recipe's root."""
+
+    key: str
+    path: str
+
+    def read(self) -> bytes:
+        """Return the encoded image."""
+        with open(self.path, "rb") as file:
+            return file.read()
+
+    @abstractmethod
+    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
+        """Return the sample, with its pixels in `image`. Called from several threads.
+
+        `labels[i]` is the recipe-wide number of the catalog's class i. What is dropped or changed goes in `counts`. A
+        meta field `sampling` is not pickled: it goes into the shard's index, as JSON, for samplers to read.
+        """
+
+
+@dataclass
+class Catalog:
+    """What a source found. `entries` may be a generator, which runs only if the split is built and may add to `counts`.
+
+    `facts` are JSON values for the manifest. Each list in `class_facts` has one value per class, and is renumbered too.
+    """
+
+    classes: list[str]
+    entries: Iterable[Entry]
+    facts: dict[str, Any] = field(default_factory=dict)
+    class_facts: dict[str, list[Any]] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Source(ABC):
+    """A dataset format. Register a subclass in the group "sources"."""
+
+    task: ClassVar[str]
+    """Names the default collate: "classification" or "detection"."""
+    sorts_classes: ClassVar[bool] = False
+    """Whether classes are numbered in the order of their names, not as the files list them."""
+
+    @abstractmethod
+    def scan(self, root: Path) -> Catalog:
+        """Find the classes and entries. Paths in the source's options start at `root`."""
+
+
+def existing(root: Path, relative: str | Path, what: str) -> Path:
+    """Return `root / relative`, or raise an error that shows where the path goes astray."""
+    path = Path(os.path.abspath(root / os.path.expanduser(relative)))
+    if path.exists():
+        return path
+    missing = next(each for each in (path, *path.parents) if each.parent.exists())
+    hint = suggest(missing.name, os.listdir(missing.parent)) if missing.parent.is_dir() else ""
+    raise MissingFileError(
+        f"The {what} {path} does not exist. "
+        + (hint if hint.endswith("?") else "Check the recipe's root, or pass --root.")
+    )
+
+
+def key_prefix(root: Path, folder: Path) -> str:
+    """Return what the keys of files in `folder` start with. Outside the root, that is the folder's name alone."""
+    relative = folder.relative_to(root) if folder.is_relative_to(root) else Path(folder.name)
+    return "".join(f"{part}/" for part in relative.parts)

@@ -1,0 +1,5 @@
+"""Bytes by URL."""
+
+from shardforge.storage.reading import Storage
+
+__all__ = ["Storage"]

@@ -1,0 +1,96 @@
+"""One image with everything that is known about it."""
+
+from collections.abc import Iterator, MutableMapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from shardforge.structures.element import BaseDataElement
+from shardforge.structures.instances import InstanceData
+from shardforge.structures.tensors import to_tensor
+
+INSTANCE_FIELDS = ("gt_instances", "pred_instances", "ignored_instances", "proposals")
+
+
+@MutableMapping.register
+class DataSample(BaseDataElement):
+    """A sample for any task. It is also a mutable mapping: look-ups see both groups, and iteration sees the data.
+
+    Usual meta: `key`, `img_id`, `ori_shape` and `img_shape` (height first), `num_classes`. Usual data: `image`,
+    `gt_label`, `gt_instances`, `ignored_instances`, `gt_sem_seg`. Any other field is allowed.
+    """
+
+    __slots__ = ()
+
+    def _check_data(self, data: dict[str, Any]) -> None:
+        for name, value in data.items():
+            if name in INSTANCE_FIELDS and not isinstance(value, InstanceData):
+                raise TypeError(f"{name} must be an InstanceData, not {type(value).__name__}.")
+
+    __getitem__ = BaseDataElement._field
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        if name not in self:
+            self[name] = default
+        return self[name]
+
+    def popitem(self) -> tuple[str, Any]:
+        return self._data.popitem()
+
+    def clear(self) -> None:
+        """Remove the data fields."""
+        self._data.clear()
+
+    def set_gt_label(self, value: Any) -> Self:
+        """Store an int or a 1-D sequence as an int64 tensor. A 1-D tensor is kept as it is."""
+        self.set_field(_as_label(value), "gt_label")
+        return self
+
+    def set_pred_label(self, value: Any) -> Self:
+        """As `set_gt_label`."""
+        self.set_field(_as_label(value), "pred_label")
+        return self
+
+    def set_gt_score(self, value: Any) -> Self:
+        """Store one float32 score per class. Its length must equal `num_classes`, or else sets it."""
+        return self._set_score("gt_score", value)
+
+    def set_pred_score(self, value: Any) -> Self:
+        """As `set_gt_score`."""
+        return self._set_score("pred_score", value)
+
+    def set_mask(self, value: torch.Tensor | np.ndarray) -> Self:
+        """Store a tensor, or an array wrapped as one."""
+        if not isinstance(value, torch.Tensor | np.ndarray):
+            raise TypeError(f"A mask must be a tensor or an array, not {type(value).__name__}.")
+        self.set_field(to_tensor(value), "mask")
+        return self
+
+    def _set_score(self, name: str, value: Any) -> Self:
+        score = _as_vector(value, "score", torch.float32)
+        if self.get("num_classes", len(score)) != len(score):
+            raise ValueError(f"{name} has {len(score)} values, but num_classes is {self.num_classes}.")
+        self._write({} if "num_classes" in self else {"num_classes": len(score)}, {name: score})
+        return self
+
+
+def _as_label(value: Any) -> torch.Tensor:
+    if isinstance(value, int | np.integer) or (isinstance(value, np.ndarray | torch.Tensor) and value.ndim == 0):
+        value = [int(value)]
+    return _as_vector(value, "label", torch.int64)
+
+
+def _as_vector(value: Any, what: str, dtype: torch.dtype) -> torch.Tensor:
+    if isinstance(value, str | bytes) or not isinstance(value, torch.Tensor | np.ndarray | Sequence):
+        raise TypeError(f"A {what} must be a tensor, an array or a sequence, not {type(value).__name__}.")
+    vector = value if isinstance(value, torch.Tensor) else to_tensor(np.asarray(value)).to(dtype)
+    if vector.ndim != 1:
+        raise ValueError(f"A {what} must have one axis, but this has the shape {tuple(vector.shape)}.")
+    return vector

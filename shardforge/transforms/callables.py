@@ -1,0 +1,62 @@
+"""A user's own function as a step."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardforge.structures import DataSample
+from shardforge.transforms.base import Run, Transform, finished
+
+
+class UserStep(Transform):
+    """Calls `function(sample)`, or `function(sample, rng)` with a NumPy generator if it takes one."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._takes_rng = _takes_rng(function)
+
+    @property
+    def is_random(self) -> bool:
+        return self._takes_rng
+
+    def apply(self, value: Any, run: Run) -> Any:
+        sample = finished(value)
+        size = _image_size(sample)
+        frame = sample.get("from_original") if isinstance(sample, DataSample) else None
+        result = self.function(sample, run.rng.numpy) if self._takes_rng else self.function(sample)
+        if not isinstance(sample, DataSample) or not isinstance(result, Mapping) or "image" not in result:
+            return result
+        if not isinstance(result, DataSample):
+            result = as_sample_of(sample, result)
+        if (new_size := _image_size(result)) != size and "img_shape" in result.metainfo:
+            result.set_field(new_size, "img_shape", field_type="metainfo")
+            if result.get("from_original") is frame:  # How the image moved is unknown, so nothing can be mapped back.
+                result.set_field(None, "from_original", field_type="metainfo")
+        return result
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__qualname__", None) or repr(self.function)
+
+
+def as_sample_of(earlier: DataSample, fields: Mapping[str, Any]) -> DataSample:
+    """Return the plain mapping that a step made from `earlier` as a sample again, with the meta that it had."""
+    meta = {name: fields.get(name, value) for name, value in earlier.metainfo_items()}
+    sample = earlier.from_groups(meta, {})
+    sample.set_data({name: value for name, value in fields.items() if name not in meta})
+    return sample
+
+
+def _image_size(sample: Any) -> tuple[int, ...] | None:
+    image = sample.get("image") if isinstance(sample, DataSample) else None
+    if shape := tuple(getattr(image, "shape", ())):
+        return shape[1:] if len(shape) == 3 and shape[2] != 3 and shape[0] in (1, 3) else shape[:2]
+    return (image.height, image.width) if image is not None and hasattr(image, "height") else None
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Some functions written in C have no signature.
+        return False
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return len(positional) > 1 and (positional[1].name == "rng" or positional[1].default is inspect.Parameter.empty)

@@ -1,0 +1,106 @@
+"""Steps in a row."""
+
+import logging
+import textwrap
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from shardforge.errors import TransformError, at
+from shardforge.registry import REGISTRY, register
+from shardforge.transforms.base import Geometric, Pixel, Run, Transform
+from shardforge.transforms.callables import UserStep
+from shardforge.transforms.normalize import Normalize
+
+StepSpec = Mapping[str, Any] | Callable[..., Any]
+Steps = StepSpec | Iterable[StepSpec]
+
+_logger = logging.getLogger("shardforge")
+_TIMING_LOCK = threading.Lock()
+
+
+@register
+class Compose(Transform):
+    """Runs each step on the result of the one before. A step that returns None ends the run with None.
+
+    A step is a callable, or a dict whose `type` is looked up in the group `field_name` and then in the default group.
+    With `profiling`, each step's time is logged at level INFO and added to `seconds`.
+    """
+
+    def __init__(self, transforms: Steps, field_name: str | None = None, profiling: bool = False) -> None:
+        self.field_name, self.profiling = field_name, profiling
+        with at("transforms"):
+            self.transforms = _build_all(transforms, field_name)
+        self._steps = [each if isinstance(each, Transform) else UserStep(each) for each in self.transforms]
+        self.seconds = [0.0] * len(self._steps)
+
+    @classmethod
+    def of(cls, transforms: Steps, name: str) -> "Compose":
+        """Build the steps given under the option `name`, which errors then point to."""
+        with at(name):
+            return transforms if isinstance(transforms, Compose) else cls(_build_all(transforms, None))
+
+    def apply(self, value: Any, run: Run) -> Any:
+        for number, step in enumerate(self._steps):
+            value = self._timed(number, value, run) if self.profiling else step.apply(value, run)
+            if value is None:
+                return None
+        return value
+
+    def _timed(self, number: int, value: Any, run: Run) -> Any:
+        started = time.perf_counter()
+        value = self._steps[number].apply(value, run)
+        elapsed = time.perf_counter() - started
+        with _TIMING_LOCK:
+            self.seconds[number] += elapsed
+        _logger.info("%r took %.6f s", self._steps[number], elapsed)
+        return value
+
+    def report(self) -> str:
+        """Return each step with the seconds that it has taken so far. Fused geometry is paid for where it renders."""
+        return "\n".join(f"{seconds:10.6f} s  {step!r}" for step, seconds in zip(self._steps, self.seconds))
+
+    @property
+    def is_random(self) -> bool:
+        return any(step.is_random for step in self._steps)
+
+    def walk(self) -> Iterator[Transform]:
+        yield self
+        for step in self._steps:
+            yield from step.walk()
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Transform]:
+        return iter(self._steps)
+
+    def __repr__(self) -> str:
+        return "Compose(\n" + "".join(textwrap.indent(repr(step), "    ") + "\n" for step in self._steps) + ")"
+
+
+def _build_all(specs: Steps, group: str | None) -> list[Callable[..., Any]]:
+    if isinstance(specs, Mapping) or callable(specs):
+        return [_build(specs, group)]
+    if isinstance(specs, str) or not isinstance(specs, Iterable):
+        raise TypeError(f"Expected a list of steps, such as [{{type: Name}}], found {specs!r}.")
+    steps: list[Callable[..., Any]] = []
+    for number, spec in enumerate(specs):
+        with at(number):
+            step = _build(spec, group)
+            if isinstance(step, Geometric | Pixel | Normalize) and steps and isinstance(steps[-1], Normalize):
+                raise TransformError(f"{type(step).__name__} needs 8-bit pixels. Put Normalize after it.")
+            steps.append(step)
+    return steps
+
+
+def _build(spec: StepSpec, group: str | None) -> Callable[..., Any]:
+    if isinstance(spec, Mapping):
+        name = spec.get("type")
+        return REGISTRY.build(spec, group if isinstance(name, str) and REGISTRY.get(name, group) else None)
+    if isinstance(spec, type) and issubclass(spec, Transform):
+        raise TypeError(f"{spec.__name__} is a class. Write {spec.__name__}(…) to make a step of it.")
+    if not callable(spec):
+        raise TypeError(f"A step must be a callable or a mapping such as {{type: Name}}, not {spec!r}.")
+    return spec
