@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import RECIPES, make_folder_dataset
+
+import shardforge
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SHARDFORGE_TEST_DATA"):
+        pytest.skip("SHARDFORGE_TEST_DATA does not name a folder of real datasets")
+    return Path(os.environ["SHARDFORGE_TEST_DATA"]).resolve()
+
+
+def _built(recipe, factory, **options):
+    output = factory.mktemp(recipe)
+    shardforge.build(RECIPES / f"{recipe}.yaml", output=output, **options)
+    return output
+
+
+@pytest.fixture(scope="session")
+def coco_shards(tmp_path_factory):
+    """The bundled COCO sample, built. Tests must not change it."""
+    return _built("coco", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def imagenet_shards(tmp_path_factory):
+    """The bundled ImageNet sample, built, with `train` in several shards. Tests must not change it."""
+    return _built("imagenet", tmp_path_factory, overrides={"splits.train.store.max_shard_bytes": 50_000})
+
+
+@pytest.fixture
+def small_split(tmp_path):
+    """A split of 12 noisy 40×30 JPEGs in 3 or more shards, which the test may damage."""
+    return make_folder_dataset(tmp_path, count=12, store={"max_shard_bytes": 16_000})

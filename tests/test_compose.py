@@ -1,0 +1,127 @@
+import logging
+import time
+
+import numpy as np
+import pytest
+import torch
+from support import photo
+
+from shardforge import Compose, DataSample, register
+from shardforge.errors import TransformError
+from shardforge.registry import Registry
+from shardforge.transforms import Filter, Normalize, Resize, ToTensor
+
+
+class Add:
+    def __init__(self, amount=1, times=1):
+        self.total = amount * times
+
+    def __call__(self, value):
+        return value + self.total
+
+
+class Picky(Exception):
+    def __init__(self, first, second):
+        super().__init__(first, second)
+
+
+def test_registering_and_building():
+    registry = Registry("tests")
+    assert registry.register(Add) is Add and registry.register(name="Plus", group="maths")(Add) is Add
+    with pytest.raises(KeyError, match="already"):
+        registry.register(Add)
+    registry.register(Add, force=True)
+    spec = {"type": "Plus", "amount": 2}
+    assert registry.build(spec, "maths", default_args={"amount": 9, "times": 3})(0) == 6
+    assert spec == {"type": "Plus", "amount": 2}
+    assert registry.build({"type": Add})(0) == 1 and registry.build({"type": lambda n: n, "n": 4}) == 4
+    with pytest.raises(KeyError, match=r"'Plus' in group 'default' of tests"):
+        registry.build(spec)
+    for bad, error in (({}, KeyError), ("Add", TypeError), ({"type": 3}, TypeError)):
+        with pytest.raises(error):
+            registry.build(bad)
+
+
+def test_a_factory_is_used_and_constructor_errors_keep_their_type():
+    class Made:
+        _instantiate = classmethod(lambda cls, n: ("made", n))
+
+    class Fails:
+        def __init__(self):
+            raise Picky(1, 2)
+
+    assert Registry("tests").build({"type": Made, "n": 1}) == ("made", 1)
+    with pytest.raises(Picky) as caught:
+        Registry("tests").build({"type": Fails})
+    assert "Fails" in caught.value.__notes__[0]
+
+
+def test_groups_fall_back_only_when_the_name_is_absent():
+    register(Add, name="Step", group="field", force=True)
+    register(lambda: {}["inner"], name="Filter", group="field", force=True)
+    assert Compose([{"type": "Step"}, {"type": "ToTensor"}], "field")(1).tolist() == [2]
+    with pytest.raises(KeyError, match="inner"):
+        Compose([{"type": "Filter"}], "field")
+    with pytest.raises(KeyError, match="Step"):
+        Compose([{"type": "Compose", "transforms": [{"type": "Step"}]}], "field")
+
+
+def test_running():
+    marker = object()
+    assert Compose([])(marker) is marker
+    assert Compose([Add(2), lambda value: value * 10])(1) == 30
+    assert Compose([lambda value: None, pytest.fail])(1) is None
+    for bad in ([3], "Resize", [Resize]):
+        with pytest.raises(TypeError):
+            Compose(bad)
+    assert repr(Compose([abs, Filter(["a"])])) == "Compose(\n    abs\n    Filter(reserved_keys=['a'])\n)"
+
+
+def test_profiling_reports_every_step(caplog):
+    def nap(value):
+        time.sleep(0.02)
+        return value
+
+    steps = Compose([abs, nap], profiling=True)
+    with caplog.at_level(logging.INFO, "shardforge"):
+        steps(1)
+    assert steps.seconds[1] >= 0.02 and len(caplog.records) == 2 and "nap" in steps.report().splitlines()[1]
+
+
+def test_to_tensor_holds_no_state_and_leaves_its_input():
+    step, first = ToTensor(), {"a": 1}
+    assert step(first)["a"].tolist() == [1] and first == {"a": 1}
+    assert step({"b": 2.0})["b"].dtype == torch.float32 and step([1, 2]).tolist() == [1, 2]
+    assert ToTensor(["a"])({"a": 1, "b": 2})["b"] == 2
+    with pytest.raises(KeyError):
+        ToTensor(["absent"])(first)
+
+
+def test_filter():
+    value = []
+    kept = Filter(["c", "a"])({"a": value, "b": 2, "c": 3})
+    assert list(kept) == ["c", "a"] and kept["a"] is value
+    with pytest.raises(KeyError):
+        Filter(["absent"])({})
+    with pytest.raises(TypeError):
+        Filter(["a"])([1])
+
+
+def test_dict_steps_and_built_in_steps_mix():
+    sample = DataSample(metainfo={"key": "k"}, image=photo(20, 10), gt_label=2, junk=0)
+    result = Compose([Filter(["image", "gt_label"]), Resize(5), Normalize(), ToTensor()])(sample)
+    assert result.keys() == ["gt_label", "image"] and result.key == "k" and result.image.shape == (3, 5, 10)
+    assert sample.image.shape == (10, 20, 3) and "img_shape" not in sample
+
+
+def test_a_callable_that_asks_for_a_generator_gets_one():
+    steps = Compose([lambda value, rng: rng.normal(size=2).tolist()])
+    draws = [steps(0, np.random.default_rng(seed)) for seed in (1, 1, 2)]
+    assert draws[0] == draws[1] != draws[2]
+
+
+def test_geometry_after_normalize_is_refused():
+    with pytest.raises(TransformError, match="Normalize"):
+        Compose([Normalize(), Resize(5)])
+    with pytest.raises(TransformError, match="Normalize"):
+        Compose([Compose([Normalize()]), Resize(5)])({"image": photo(20, 10)})

@@ -1,0 +1,150 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from support import encoded, photo, pillow_pixels
+
+from shardforge.errors import ImageError
+from shardforge.imaging.decode import Picture
+from shardforge.imaging.stored import Codec, encode_jpeg, encode_lossless
+
+SAMPLINGS = ["411", "420", "422", "440", "444"]
+
+
+def stored(data):
+    picture = Picture(data)
+    return encode_lossless(picture.pixels, picture)
+
+
+def opencv_jpeg(pixels, sampling, *options):
+    factor = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factor, *options])[1].tobytes()
+
+
+def assert_regions_equal(image, full, count):
+    height, width, _ = full.shape
+    rng = np.random.default_rng(0)
+    boxes = [(0, 0, width, height), (0, 0, 1, 1), (width - 1, height - 1, width, height), (width - 1, 0, width, height)]
+    for _ in range(count):
+        (left, right), (top, bottom) = (
+            sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in (width, height)
+        )
+        boxes.append((left, top, right, bottom))
+    for left, top, right, bottom in boxes:
+        pixels, (x, y) = image.region(left, top, right, bottom)
+        assert np.array_equal(pixels[top - y : bottom - y, left - x : right - x], full[top:bottom, left:right])
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("size", [(1, 1), (17, 9), (66, 50), (131, 97), (320, 35)])
+def test_a_region_equals_the_same_crop_of_a_full_decode(sampling, size):
+    for quality, options in (
+        (100, []),
+        (30, [cv2.IMWRITE_JPEG_OPTIMIZE, 1]),
+        (90, [cv2.IMWRITE_JPEG_RST_INTERVAL, 3]),
+    ):
+        data = opencv_jpeg(photo(*size), sampling, cv2.IMWRITE_JPEG_QUALITY, quality, *options)
+        image = stored(data)
+        assert image.codec == Codec.SEEKABLE_JPEG
+        assert_regions_equal(image, pillow_pixels(data), 40)
+
+
+def test_black_and_white_blocks_take_the_largest_dc_steps():
+    blocks = np.kron(np.random.default_rng(0).integers(0, 2, (12, 20, 3)) * 255, np.ones((8, 8, 1))).astype(np.uint8)
+    data = encoded(blocks, quality=100, subsampling=0, optimize=True)
+    assert stored(data).codec == Codec.SEEKABLE_JPEG
+    assert_regions_equal(stored(data), pillow_pixels(data), 100)
+
+
+def test_every_real_jpeg_decodes_by_region_exactly(real_data):
+    files = [path for path in real_data.rglob("*") if path.is_file() and path.read_bytes()[:2] == b"\xff\xd8"]
+    seekable = 0
+    for path in files:
+        image = stored(path.read_bytes())
+        seekable += image.codec == Codec.SEEKABLE_JPEG
+        assert_regions_equal(image, pillow_pixels(path), 4)
+    assert seekable > 0.9 * len(files) > 0
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_real_photos_in_every_sampling(real_data, sampling):
+    for path in sorted(real_data.glob("imagenet/val/*/*")):
+        data = opencv_jpeg(pillow_pixels(path), sampling)
+        assert_regions_equal(stored(data), pillow_pixels(data), 6)
+
+
+def test_a_small_region_decodes_few_pixels():
+    pixels, _ = stored(encoded(photo(640, 480), quality=90)).region(300, 200, 340, 240)
+    assert pixels.shape[0] * pixels.shape[1] < 0.04 * 640 * 480
+
+
+@pytest.mark.parametrize(
+    ("options", "codec"),
+    [
+        ({"mode": "L"}, Codec.SEEKABLE_JPEG),
+        ({"keep_rgb": True}, Codec.SEEKABLE_JPEG),
+        ({"progressive": True}, Codec.JPEG),
+        ({"mode": "CMYK"}, Codec.PPM),
+        ({"format": "PNG"}, Codec.PPM),
+    ],
+)
+def test_other_kinds_of_file_are_stored_losslessly(options, codec):
+    data = encoded(photo(90, 70), **options)
+    image = stored(data)
+    assert image.codec in (codec, Codec.JPEG if options.get("mode") == "CMYK" else codec)
+    assert_regions_equal(image, pillow_pixels(data), 10)
+    assert np.array_equal(pillow_pixels(image.data), pillow_pixels(data))
+
+
+def test_drawings_are_stored_as_png():
+    drawing = np.zeros((200, 300, 3), np.uint8)
+    drawing[50:120, 40:200] = (255, 10, 90)
+    assert encode_lossless(drawing).codec == Codec.PNG
+    assert_regions_equal(encode_lossless(drawing), drawing, 2)
+
+
+def test_lossy_storage_is_a_seekable_jpeg_of_that_quality():
+    image = encode_jpeg(photo(150, 100), 90, "420")
+    assert image.codec == Codec.SEEKABLE_JPEG
+    assert (
+        Image.open(io.BytesIO(image.data)).quantization
+        == Image.open(io.BytesIO(encoded(photo(8, 8), quality=90))).quantization
+    )
+    assert_regions_equal(image, pillow_pixels(image.data), 20)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_stored_files_carry_no_metadata(progressive):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = stored(encoded(photo(40, 30), exif=exif, comment="private", progressive=progressive)).data
+    assert not Image.open(io.BytesIO(data)).getexif() and b"private" not in data
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_harmless_oddities_are_accepted_and_cuts_are_not(progressive):
+    data = encoded(photo(120, 90), progressive=progressive)
+    stray = data.replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1)
+    for odd in (stray, data[:-2] + bytes(40) + data[-2:], data + b"trailer"):
+        assert_regions_equal(stored(odd), pillow_pixels(data), 3)
+    for whole in (data, stray):
+        for cut in (whole[: len(whole) * 2 // 3], whole[: len(whole) * 2 // 3] + b"\xff\xd9", whole[:100], b""):
+            with pytest.raises(ImageError):
+                Picture(cut)
+
+
+def test_damaged_bytes_give_an_error_or_pixels_but_never_a_crash():
+    source = encoded(photo(100, 60), quality=85)
+    image, rng, errors = stored(source), np.random.default_rng(0), 0
+    for trial in range(1500):
+        data = bytearray(image.data if trial % 3 else source)
+        for place in rng.integers(-150 if trial % 3 == 1 else 0, 0 if trial % 3 == 1 else len(data), 3):
+            data[place] = rng.integers(256)
+        try:
+            damaged = image._replace(data=bytes(data)) if trial % 3 else stored(bytes(data))
+            assert damaged.region(0, 0, damaged.width // 2 + 1, damaged.height // 2 + 1)[0].ndim == 3
+        except ImageError:
+            errors += 1
+    assert 100 < errors < 1500
