@@ -25,6 +25,17 @@ class Entry(ABC):
         with open(self.path, "rb") as file:
             return file.read()
 
+    def files(self) -> Sequence[str]:
+        """Return every file that `read` and `sample` open."""
+        return (self.path,)
+
+    def content(self) -> Any:
+        """Return, as JSON values, all that the sample depends on besides `files`, the labels and the source's options.
+
+        A rebuild keeps a sample whose files and content are unchanged. None means unknown, so it is compiled again.
+        """
+        return None
+
     @abstractmethod
     def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
         """Return the sample, with its pixels in `image`. Called from several threads.

@@ -91,6 +91,9 @@ class _CocoImage(Entry):
     annotations: list[dict[str, Any]]
     file: _File
 
+    def content(self) -> Any:
+        return self.record, self.annotations
+
     def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
         try:
             image = self._pixels(picture)

@@ -71,6 +71,9 @@ class _Photo(Entry):
     class_number: int
     applies_exif: bool
 
+    def content(self) -> int:
+        return self.class_number
+
     def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
         image = picture.upright() if self.applies_exif else picture.pixels
         return DataSample(image=image, gt_label=labels[self.class_number])
