@@ -1,12 +1,12 @@
 """What a loader iterates over. An item is one sample, or whatever a task makes from several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from shardforge.errors import TransformError
+from shardforge.errors import LoaderError, TransformError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.imaging.view import ImageView
 from shardforge.runtime.order import Layout
@@ -69,8 +69,16 @@ class Items(ABC):
         """Return what the collate takes for one item. `neighbours` are the items that are read at about this time."""
 
     @abstractmethod
+    def sample_numbers(self, item: int, seed: int, epoch: int) -> Sequence[int]:
+        """Return the samples that `make` will read, so that they can be fetched ahead of it."""
+
+    @abstractmethod
     def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
         """Return a number for each item, equal for those of a similar shape."""
+
+    def changed(self, **changes: Any) -> "Items":
+        """Return these items with some entries of `pairs` replaced."""
+        raise LoaderError("set_cls and set_num_graphs apply to graph matching only.")
 
 
 class Samples(Items):
@@ -91,6 +99,9 @@ class Samples(Items):
         return self._maker.make(
             item, Rng(seed, epoch, item), buffers, lambda rng: int(neighbours[rng.integers(len(neighbours))])
         )
+
+    def sample_numbers(self, item: int, seed: int, epoch: int) -> Sequence[int]:
+        return (item,)
 
     def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
         rows = self._reader.rows(items)

@@ -17,11 +17,12 @@ from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.batching import Batcher
 from shardforge.runtime.device import Transfer
-from shardforge.runtime.items import Items, SampleMaker, Samples
+from shardforge.runtime.items import Items, SampleMaker
 from shardforge.runtime.order import Grouping, Order
 from shardforge.runtime.progress import Progress
 from shardforge.runtime.schedule import Schedule
 from shardforge.runtime.settings import Settings
+from shardforge.runtime.tasks import items_for
 from shardforge.runtime.workers import Workers
 from shardforge.runtime.world import World, default_workers, resolve_device
 from shardforge.shards.reader import ShardReader
@@ -38,6 +39,7 @@ def loader(
     transforms: Steps | None = None,
     batch_transforms: Steps | None = None,
     collate: CollateSpec | None = None,
+    pairs: Mapping[str, Any] | None = None,
     shuffle: bool | None = None,
     seed: int | None = None,
     drop_last: bool | None = None,
@@ -61,6 +63,7 @@ def loader(
         "transforms": transforms,
         "batch_transforms": batch_transforms,
         "collate": collate,
+        "pairs": pairs,
         "shuffle": shuffle,
         "seed": seed,
         "drop_last": drop_last,
@@ -71,7 +74,7 @@ def loader(
         "memory_format": memory_format,
     }
     settings = Settings(reader.descriptions, arguments)
-    items = Samples(SampleMaker(reader, settings.transforms, settings.values.fuse))
+    items = items_for(SampleMaker(reader, settings.transforms, settings.values.fuse), settings.values)
     return Loader(reader, items, settings, batch_size, num_workers, device, rank, world_size)
 
 
@@ -132,6 +135,19 @@ class Loader(webdataset.DataPipeline):
         """Make the next pass run `epoch` from its start, or from where a state that was just loaded left it."""
         if _whole_number("epoch", epoch, 0) != self._progress.epoch or self._is_mid_pass:
             self._go_to(Progress(int(epoch)))
+
+    def set_cls(self, cls: str | int | None) -> None:
+        """For graph matching: from the next pass, draw from this class only. None or "none" lifts the limit."""
+        self._change_items(cls=cls)
+
+    def set_num_graphs(self, k: int) -> None:
+        """For graph matching: from the next pass, draw `k` objects for each item."""
+        self._change_items(k=k)
+
+    def _change_items(self, **changes: Any) -> None:
+        earlier, self._items = self._items, self._items.changed(**changes)
+        if self._items.identity != earlier.identity and self._progress.position:
+            self._go_to(Progress(self._progress.epoch + 1))
 
     def state_dict(self) -> dict[str, Any]:
         """Return a few JSON values, the same on every rank, that count the batches delivered so far."""
