@@ -1,0 +1,122 @@
+"""Requests to buckets and web servers, with credentials, retries and errors that hold no secrets."""
+
+import os
+import random
+import threading
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from shardforge.errors import ShardforgeError
+from shardforge.storage.failures import StorageError, explain
+from shardforge.storage.stores import Connection, connect, locate
+from shardforge.storage.urls import is_remote, join, shown
+
+__all__ = ["Remote", "StorageError", "StorageOptions", "is_remote", "join", "shown"]
+
+T = TypeVar("T")
+StorageOptions = Mapping[str, Any]
+
+_READ_STALL_SECONDS = 15
+_WRITE_STALL_SECONDS = 300  # The clock runs while a part is sent, or while the server copies.
+_RETRIES = 20  # About three minutes of pauses.
+_FIRST_CONTACT_RETRIES = 1
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 20
+_MAX_STORES = 64
+
+_jitter = random.Random()  # The user's seeded global generator must not move with the network.
+_user_process: int | None = None
+
+
+class Remote:
+    """Runs obstore operations on URLs. It is safe in threads, can be pickled, and connects on first use.
+
+    `options` are a user's `storage_options`, which docs/distributed.md lists.
+    """
+
+    def __init__(self, options: StorageOptions | None = None, *, for_writing: bool = False) -> None:
+        self._given, self._for_writing = dict(options or {}), for_writing
+        self._options = dict(self._given)
+        self._stall_seconds = self._options.pop("timeout", _WRITE_STALL_SECONDS if for_writing else _READ_STALL_SECONDS)
+        self._retries = self._options.pop("retries", _RETRIES)
+        if not (isinstance(self._stall_seconds, int | float) and self._stall_seconds > 0):
+            raise StorageError(f"The `timeout` in storage_options must be seconds, not {self._stall_seconds!r}.")
+        if not (isinstance(self._retries, int) and self._retries >= 0):
+            raise StorageError(f"The `retries` in storage_options must be a whole number, not {self._retries!r}.")
+        self._connections = lru_cache(_MAX_STORES)(self._connect)
+        self._connecting = threading.Lock()
+        self._has_been_answered = False
+        self.retried = 0
+
+    def call(self, url: str, operation: Callable[[Any, str], T], stop: threading.Event | None = None) -> T:
+        """Return `operation(store, path)`, running it again after faults that may pass, until `stop` is set.
+
+        The operation must finish its transfer, and be safe to repeat. It may raise ConnectionError to be repeated. A
+        missing object is a `MissingFileError`, and any other failure a `StorageError`.
+        """
+        from obstore.exceptions import BaseError
+
+        _check_process(url)
+        root, path = locate(url)
+        with self._connecting:
+            store, is_anonymous = self._connections(root)
+        attempt = 0
+        while True:
+            try:
+                result = operation(store, path)
+            except ShardforgeError:
+                raise
+            except (BaseError, FileNotFoundError, ConnectionError, ValueError) as error:
+                failure = explain(url, error, is_anonymous)
+            else:
+                self._has_been_answered = True
+                return result
+            # Out here, the error that is raised keeps no link to the one that may hold secrets.
+            is_wrong_address = failure.is_unreachable and not self._has_been_answered
+            if not failure.may_pass or attempt >= (_FIRST_CONTACT_RETRIES if is_wrong_address else self._retries):
+                if attempt:
+                    failure.error.add_note(f"It was tried {attempt + 1} times.")
+                raise failure.error
+            pause = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
+            if (stop or threading.Event()).wait(pause * _jitter.uniform(0.5, 1)):
+                raise failure.error
+            attempt += 1
+            self.retried += 1
+
+    def path(self, url: str) -> str:
+        """Return the path that `call` would give an operation, such as the other end of a copy."""
+        return locate(url)[1]
+
+    def _connect(self, root: str) -> Connection:
+        try:
+            return connect(root, self._options, self._stall_seconds)
+        except Exception as error:  # Each cloud's library has exceptions of its own.
+            problem = _without_secrets(str(error).partition("\n")[0], self._options).strip("\"'.")
+        raise StorageError(f"{shown(root)} cannot be opened: {problem}. Check the URL and storage_options.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._given, self._for_writing)
+
+
+def _restore(options: StorageOptions, for_writing: bool) -> Remote:
+    return Remote(options, for_writing=for_writing)
+
+
+def _without_secrets(text: str, options: Mapping[str, Any]) -> str:
+    for value in options.values():
+        if isinstance(value, Mapping):
+            text = _without_secrets(text, value)
+        elif isinstance(value, str) and len(value) > 7:
+            text = text.replace(value, "…")
+    return text
+
+
+def _check_process(url: str) -> None:
+    """obstore's threads do not survive a fork, and a request in the child would wait for them for ever."""
+    global _user_process
+    _user_process = _user_process or os.getpid()
+    if _user_process != os.getpid():
+        raise StorageError(
+            f"{shown(url)} cannot be read in a process that was forked after remote storage had been used. Start "
+            "workers with `spawn`, as in DataLoader(..., multiprocessing_context='spawn')."
+        )

@@ -1,0 +1,92 @@
+"""From a URL and `storage_options` to an obstore store and a path in it."""
+
+import os
+import re
+from base64 import b64encode
+from datetime import timedelta
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+from shardforge.storage import credentials
+from shardforge.storage.urls import is_web, split_query
+
+# The names that fsspec and boto3 users will try.
+_ALIASES = {
+    "anon": "skip_signature",
+    "key": "access_key_id",
+    "secret": "secret_access_key",
+    "endpoint_url": "endpoint",
+    "region_name": "region",
+}
+_CLOUDS = {
+    "s3": ("S3Store", credentials.for_s3),
+    "gs": ("GCSStore", credentials.for_gcs),
+    "az": ("AzureStore", credentials.for_azure),
+}
+_HUGGING_FACE = re.compile(r"hf://(datasets/)?([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?/(.+)")
+_CONNECT_SECONDS = 5
+_WHOLE_REQUEST = timedelta(days=1)  # A long transfer is no fault. Only one that stops is.
+
+
+class Connection(NamedTuple):
+    store: Any
+    is_anonymous: bool
+
+
+def locate(url: str) -> tuple[str, str]:
+    """Return the root that a URL shares with its neighbours, and its path below that root."""
+    if is_web(url) or url.startswith("hf://"):
+        head, query = split_query(url)
+        folder, _, name = head.rpartition("/")
+        return folder + query, unquote(name) if is_web(url) else name
+    scheme, _, rest = url.partition("://")
+    bucket, _, path = rest.partition("/")
+    return f"{scheme.lower()}://{bucket}", path.strip("/")
+
+
+def connect(root: str, options: dict[str, Any], stall_seconds: float) -> Connection:
+    """Return a store that makes one attempt at each request. A faulty root or option is a ValueError."""
+    import obstore.store
+
+    given = {_ALIASES.get(name, name).removeprefix("aws_"): value for name, value in options.items()}
+    headers = dict(given.pop("headers", {}))
+    client = {
+        "allow_http": True,  # It happens only where the user wrote http://.
+        "connect_timeout": timedelta(seconds=min(_CONNECT_SECONDS, stall_seconds)),
+        "read_timeout": timedelta(seconds=stall_seconds),
+        "timeout": _WHOLE_REQUEST,
+        "default_headers": headers,
+    } | given.pop("client_options", {})
+    settings: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
+
+    scheme, _, bucket = root.partition("://")
+    if scheme in _CLOUDS:
+        kind, complete = _CLOUDS[scheme]
+        config = complete(bucket, given)
+        return Connection(
+            getattr(obstore.store, kind)(bucket, **settings, **config), bool(config.get("skip_signature"))
+        )
+    if scheme == "hf":
+        root = _hugging_face_url(root, given.get("endpoint"))
+        token = None if given.get("skip_signature") else given.get("token") or credentials.hugging_face_token()
+    elif is_web(root):
+        token = given.get("token")
+    else:
+        raise ValueError(f"{scheme}:// is not a known kind of URL: use s3, gs, az, hf, http or https")
+    parts = urlsplit(root)
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    elif parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    root = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return Connection(obstore.store.HTTPStore(root, **settings), not headers and not parts.query)
+
+
+def _hugging_face_url(root: str, endpoint: str | None) -> str:
+    if not (found := _HUGGING_FACE.fullmatch(f"{root}/.")):
+        raise ValueError("it should look like hf://datasets/owner/name/folder, with an optional @revision after name")
+    kind, repository, revision, path = found.groups()
+    server = (endpoint or os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    revision = quote(unquote(revision or "main"), safe="")
+    return f"{server}/{kind or ''}{repository}/resolve/{revision}/{quote(path[:-1])}".rstrip("/")

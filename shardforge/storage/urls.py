@@ -1,0 +1,52 @@
+"""The text of URLs. Only HTTP has escapes and queries: in a bucket's keys, `%` and `?` are ordinary characters."""
+
+import os
+import re
+from collections.abc import Iterable
+
+Urls = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+PIPE = "pipe:"
+_REMOTE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_SIGNED = re.compile(r"\?[\w.%-]+=.*", re.DOTALL)
+
+
+def is_remote(url: str | os.PathLike[str]) -> bool:
+    return isinstance(url, str) and bool(_REMOTE.match(url))
+
+
+def is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """Return a URL without its query, and the query with its `?`."""
+    head, mark, query = url.partition("?") if is_web(url) else (url, "", "")
+    return head, mark + query
+
+
+def join(folder: str, name: str) -> str:
+    """Return the URL of a file in a folder. A query, such as a token for the whole folder, is kept."""
+    if not is_remote(folder):
+        return os.path.join(folder, name)
+    head, query = split_query(folder)
+    return f"{head.rstrip('/')}/{name}{query}"
+
+
+def parent(url: str) -> str:
+    if not is_remote(url):
+        return os.path.dirname(url)
+    head, query = split_query(url)
+    return head.rpartition("/")[0] + query
+
+
+def shown(url: str) -> str:
+    """Return a URL as messages and records may hold it: with no password, query or command arguments."""
+    if url.startswith(PIPE):
+        words = url.removeprefix(PIPE).split()
+        program = next((word for word in words if "=" not in word), "")
+        tars = [found[0] for word in words if (found := re.search(r"[\w.-]+\.(tar(\.gz)?|tgz)\b", word.split("?")[0]))]
+        return " ".join([PIPE + program, "…", *tars[:1]])
+    if not is_remote(url):
+        return url
+    return re.sub(r"(?<=://)[^/]*@", "", _SIGNED.sub("", split_query(url)[0]), count=1)
