@@ -8,19 +8,28 @@ from shardforge.registry import register
 
 if TYPE_CHECKING:
     from shardforge.compiler.build import build
+    from shardforge.imaging.tensors import image_to_tensor
+    from shardforge.runtime.coco_results import coco_results
     from shardforge.runtime.dataset import Dataset
     from shardforge.runtime.loader import Loader, loader
+    from shardforge.runtime.prefetch import CPUPrefetcher, CUDAPrefetcher, PrefetchDataLoader, PrefetchGenerator
     from shardforge.structures import DataSample, InstanceData, to_tensor
     from shardforge.transforms import Compose
 
 __all__ = [
+    "CPUPrefetcher",
+    "CUDAPrefetcher",
     "Compose",
     "DataSample",
     "Dataset",
     "InstanceData",
     "Loader",
+    "PrefetchDataLoader",
+    "PrefetchGenerator",
     "ShardforgeError",
     "build",
+    "coco_results",
+    "image_to_tensor",
     "loader",
     "register",
     "to_tensor",
@@ -28,12 +37,18 @@ __all__ = [
 
 # Imported on first use, so that the command line answers without waiting for torch.
 _HOMES = {
+    "CPUPrefetcher": "runtime.prefetch",
+    "CUDAPrefetcher": "runtime.prefetch",
     "Compose": "transforms",
     "DataSample": "structures",
     "Dataset": "runtime.dataset",
     "InstanceData": "structures",
     "Loader": "runtime.loader",
+    "PrefetchDataLoader": "runtime.prefetch",
+    "PrefetchGenerator": "runtime.prefetch",
     "build": "compiler.build",
+    "coco_results": "runtime.coco_results",
+    "image_to_tensor": "imaging.tensors",
     "loader": "runtime.loader",
     "to_tensor": "structures",
 }

@@ -3,5 +3,18 @@
 from shardforge.collate.base import Collate
 from shardforge.collate.classification import Classification
 from shardforge.collate.detection import Detection
+from shardforge.collate.hf_detr import HFDetr
+from shardforge.collate.paddle_vit import NestedTensor, PaddleViT
+from shardforge.collate.segmentation import Segmentation
+from shardforge.collate.torchvision_models import Torchvision
 
-__all__ = ["Classification", "Collate", "Detection"]
+__all__ = [
+    "Classification",
+    "Collate",
+    "Detection",
+    "HFDetr",
+    "NestedTensor",
+    "PaddleViT",
+    "Segmentation",
+    "Torchvision",
+]

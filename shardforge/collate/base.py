@@ -24,6 +24,9 @@ class Collate(ABC):
         """Return the collate for a loader that does or does not shuffle."""
         return self
 
+    def check_normalised(self) -> None:  # noqa: B027
+        """Called when the transforms include `Normalize`. Raise if the layout's models must not get such images."""
+
     def __call__(self, samples: Sequence[Any]) -> dict[str, Any]:
         stack = Stacker()
         batch = self.assemble(samples, stack)

@@ -32,34 +32,41 @@ class StackedImages:
     sizes: list[Size]
     scalings: list[Any]
     format: ImageFormat
+    allocate: Allocate
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> torch.Tensor:
-        images = self.host.to(device, non_blocking=non_blocking)
+    def to(self, device: torch.device) -> torch.Tensor:
+        images = send(self.host, device)
         if images.dtype == torch.uint8 != self.format.dtype:
-            gain, offset = self._small(self.scalings, torch.float32, device)[..., None, None].unbind(1)
+            gain, offset = send(torch.from_numpy(np.array(self.scalings, np.float32)), device)[..., None, None].unbind(
+                1
+            )
             # Two operations, not a fused one, round exactly as the CPU kernel does.
             images = images.mul(gain).add_(offset)
             if any(size != images.shape[2:] for size in self.sizes):
                 images.masked_fill_(self.pad_mask(device)[:, None], 0)
         return images.to(self.format.dtype).contiguous(memory_format=self.format.memory_format)
 
-    def pad_mask(self, device: torch.device) -> torch.Tensor:
-        """Return bool [B,H,W], true on padding."""
+    def pad_mask(self, device: torch.device, dtype: torch.dtype = torch.bool, on_padding: int = 1) -> torch.Tensor:
+        """Return [B,H,W] of ones and zeros."""
         count, _, height, width = self.host.shape
         if device.type == "cpu":  # Much quicker than broadcasting, and it starts no pool of threads.
-            mask = np.ones((count, height, width), bool)
-            for plane, size in zip(mask, self.sizes):
-                plane[: size.height, : size.width] = False
-            return torch.from_numpy(mask)
-        heights, widths = self._small(self.sizes, torch.int64, device)[..., None, None].unbind(1)
-        return (torch.arange(height, device=device)[:, None] >= heights) | (
+            mask = self.allocate((count, height, width), dtype)
+            for plane, size in zip(mask.numpy(), self.sizes):
+                plane[: size.height, : size.width] = 1 - on_padding
+                plane[size.height :] = plane[: size.height, size.width :] = on_padding
+            return mask
+        heights, widths = send(torch.tensor(self.sizes), device)[..., None, None].unbind(1)
+        outside = (torch.arange(height, device=device)[:, None] >= heights) | (
             torch.arange(width, device=device) >= widths
         )
+        return (outside if on_padding else ~outside).to(dtype)
 
-    @staticmethod
-    def _small(values: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-        tensor = torch.from_numpy(np.array(values)).to(dtype)
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Return the tensor on `device`. A copy to a GPU is pinned, and queued on the current stream."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @dataclass(eq=False)
@@ -99,7 +106,7 @@ class Stacker:
             self.renders.append(
                 partial(view.render_into, out) if type(view) is ImageView else partial(_copy, view, out)
             )
-        return StackedImages(host, sizes, [each or UNIT_RANGE for each in scalings], wanted)
+        return StackedImages(host, sizes, [each or UNIT_RANGE for each in scalings], wanted, self._allocate)
 
 
 def _common_size(sizes: list[Size], divisor: int | None) -> Size:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from shardforge.collate.images import OnDevice, StackedImages
+from shardforge.collate.images import OnDevice, StackedImages, send
 from shardforge.structures import BaseDataElement
 
 _LEAVES = (torch.Tensor, StackedImages, OnDevice)
@@ -38,16 +38,13 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """Return a new batch, finished and on `device`. Copies to a GPU are pinned, and queued on the current stream."""
-    is_cuda = device.type == "cuda"
+    """Return a new batch, finished and on `device`."""
 
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            if is_cuda and leaf.is_cpu:
-                return leaf.pin_memory().to(device, non_blocking=True)
-            return leaf.to(device)
+            return send(leaf, device)
         if isinstance(leaf, StackedImages):
-            return leaf.to(device, non_blocking=is_cuda)
+            return leaf.to(device)
         return leaf.make(device) if isinstance(leaf, OnDevice) else leaf
 
     return map_leaves(batch, move)

@@ -59,7 +59,7 @@ class SampleJob:
         sample = DataSample.from_groups(meta, dict(sample.items()))
         original = {name: sample[name].deepcopy() for name in _EVALUATED if name in sample and len(self.offline)}
 
-        if (result := self.offline.apply(sample, deterministic_run())) is None:
+        if (result := self.offline.apply(Scene.of(sample), deterministic_run())) is None:
             counts["samples dropped: an offline transform returned None"] += 1
             return None
         scene = Scene.of(result)

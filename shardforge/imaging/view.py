@@ -49,6 +49,11 @@ class ImageView:
         return Size(self._y.size, self._x.size)
 
     @property
+    def is_encoded(self) -> bool:
+        """Whether no step has needed the pixels yet."""
+        return isinstance(self._source, StoredImage)
+
+    @property
     def _is_padded(self) -> bool:
         return self._x.count < self._x.size or self._y.count < self._y.size
 

@@ -9,7 +9,7 @@ import torch
 from shardforge.collate.nested import map_leaves, to_device
 from shardforge.imaging.buffers import BufferPool
 
-_NUMPY_TYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
+_NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in ("bool", "uint8", "int32", "int64", "float32")}
 
 
 class InFlight(NamedTuple):

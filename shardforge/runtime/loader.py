@@ -10,12 +10,14 @@ from typing import Any, NoReturn, Self
 
 import torch
 import webdataset
+from pycocotools.coco import COCO
 
 from shardforge.collate.choose import CollateSpec
 from shardforge.collate.images import ImageFormat
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.batching import Batcher
+from shardforge.runtime.coco_ground_truth import categories, coco_ground_truth
 from shardforge.runtime.device import Transfer
 from shardforge.runtime.items import Items, SampleMaker
 from shardforge.runtime.order import Grouping, Order
@@ -107,6 +109,15 @@ class Loader(webdataset.DataPipeline):
     def classes(self) -> list[str]:
         """The class names, by label."""
         return list(self._reader.description.classes)
+
+    @property
+    def category_ids(self) -> list[Any]:
+        """The source's category id for each label, or None for a class that only another split has."""
+        return [category and category["id"] for category in categories(self._reader)]
+
+    def coco_ground_truth(self) -> COCO:
+        """Read the whole split's annotations, in the original images' frames, for `COCOeval`."""
+        return coco_ground_truth(self._reader)
 
     @property
     def epoch(self) -> int:

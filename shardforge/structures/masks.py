@@ -15,12 +15,16 @@ class RunLengthMasks:
         self.height, self.width, self.runs = height, width, list(runs)
 
     @classmethod
-    def from_array(cls, masks: Any) -> "RunLengthMasks":
-        """Encode an [N,H,W] array, in which any value but zero is set."""
+    def from_array(
+        cls, masks: Any, canvas: tuple[int, int] | None = None, corner: tuple[int, int] = (0, 0)
+    ) -> "RunLengthMasks":
+        """Encode an [N,H,W] array, in which any value but zero is set.
+
+        With `canvas` (height, width), the masks are first placed on one of that size, at `corner` (top, left).
+        """
         masks = np.asarray(masks, dtype=bool)
-        _, height, width = masks.shape
-        edges = (np.flatnonzero(np.diff(mask.ravel("F"), prepend=False)) for mask in masks)
-        return cls(height, width, [np.diff(each, prepend=0, append=height * width).astype(np.uint32) for each in edges])
+        height, width = canvas or masks.shape[1:]
+        return cls(height, width, [_runs(mask, height, width, *corner) for mask in masks])
 
     def to_array(self) -> np.ndarray:
         """Decode to bool [N,H,W]."""
@@ -50,3 +54,17 @@ class RunLengthMasks:
 
     def __repr__(self) -> str:
         return f"RunLengthMasks(shape={self.shape})"
+
+
+def _runs(mask: np.ndarray, height: int, width: int, top: int, left: int) -> np.ndarray:
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not len(rows):
+        return np.array([height * width], np.uint32)
+    box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    framed = np.zeros((box.shape[1], box.shape[0] + 2), bool)
+    framed[:, 1:-1] = box.T
+    x, y = np.divmod(np.flatnonzero(framed[:, 1:] != framed[:, :-1]), box.shape[0] + 1)
+    # A run that ends at the foot of one column and one that starts at the head of the next are the same run.
+    edges, repeats = np.unique((x + left + columns[0]) * height + y + top + rows[0], return_counts=True)
+    edges = edges[(repeats == 1) & (edges < height * width)]
+    return np.diff(edges, prepend=0, append=height * width).astype(np.uint32)

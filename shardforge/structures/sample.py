@@ -81,6 +81,11 @@ class DataSample(BaseDataElement):
         return self
 
 
+def ignore_index_of(sample: DataSample) -> int:
+    """The label that a sample's `gt_sem_seg` has where there is nothing to learn, such as on padding."""
+    return sample.get("ignore_index", 255)
+
+
 def _as_label(value: Any) -> torch.Tensor:
     if isinstance(value, int | np.integer) or (isinstance(value, np.ndarray | torch.Tensor) and value.ndim == 0):
         value = [int(value)]

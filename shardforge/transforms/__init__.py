@@ -3,15 +3,17 @@
 from shardforge.imaging.view import Size
 from shardforge.structures import to_tensor
 from shardforge.transforms.base import Geometric, Pixel, Random, Transform
+from shardforge.transforms.boxes import RandomIoUCrop, SanitizeBoundingBoxes
 from shardforge.transforms.choice import RandomSelect
 from shardforge.transforms.compose import Compose
 from shardforge.transforms.crop import CenterCrop, RandomCrop, RandomResizedCrop, RandomSizeCrop
 from shardforge.transforms.fields import Filter, ToTensor
 from shardforge.transforms.flip import RandomHorizontalFlip, RandomVerticalFlip
+from shardforge.transforms.mosaic import Mosaic
 from shardforge.transforms.moves import Border, Crop, Flip, Move, Scale
 from shardforge.transforms.normalize import Normalize
-from shardforge.transforms.pad import Pad
-from shardforge.transforms.resize import LimitSize, RandomShortestSize, Resize
+from shardforge.transforms.pad import Pad, RandomZoomOut
+from shardforge.transforms.resize import LimitSize, RandomShortestSize, Resize, ScaleJitter
 from shardforge.transforms.rng import Rng
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "Flip",
     "Geometric",
     "LimitSize",
+    "Mosaic",
     "Move",
     "Normalize",
     "Pad",
@@ -30,14 +33,18 @@ __all__ = [
     "Random",
     "RandomCrop",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
     "RandomResizedCrop",
     "RandomSelect",
     "RandomShortestSize",
     "RandomSizeCrop",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
     "Rng",
+    "SanitizeBoundingBoxes",
     "Scale",
+    "ScaleJitter",
     "Size",
     "ToTensor",
     "Transform",

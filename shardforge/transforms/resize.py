@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from shardforge.imaging.view import Size
-from shardforge.options import options
+from shardforge.options import Positive, Range, options
 from shardforge.registry import register
 from shardforge.transforms.base import Geometric, Random
 from shardforge.transforms.moves import Move, Scale
-from shardforge.transforms.parameters import Interpolation, Side
+from shardforge.transforms.parameters import HeightWidth, Interpolation, Side
 from shardforge.transforms.rng import Rng
 
 
@@ -81,3 +81,20 @@ class RandomShortestSize(Random, Geometric):
     def draw(self, size: Size, rng: Rng) -> Sequence[Move]:
         short = self.min_size if isinstance(self.min_size, int) else rng.choice(self.min_size)
         return (Scale(with_short_side(size, short, self.max_size), self.interpolation),)
+
+
+@register
+@options
+class ScaleJitter(Random, Geometric):
+    """Resize to fit within `target_size` (width, height, as in torchvision) times a factor drawn from `scale_range`."""
+
+    target_size: HeightWidth
+    scale_range: Range[Positive] = (0.1, 2.0)
+    interpolation: Interpolation = "bilinear"
+    antialias: Literal[True] = True
+
+    def draw(self, size: Size, rng: Rng) -> Sequence[Move]:
+        ratio = min(target / side for target, side in zip(self.target_size[::-1], size)) * rng.uniform(
+            *self.scale_range
+        )
+        return (Scale(Size(*(max(int(side * ratio), 1) for side in size)), self.interpolation),)

@@ -35,6 +35,11 @@ class Scene:
         fields = as_sample(value)
         return cls(fields, ImageView(as_pixels(fields.pop("image"))))
 
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether this is a sample straight from a shard."""
+        return self.image.is_encoded and self._has_spatial_fields is None
+
     def move(self, move: Move) -> None:
         self._refuse_if_normalised()
         size = self.image.size

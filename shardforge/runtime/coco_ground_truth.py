@@ -1,0 +1,75 @@
+"""A split's annotations as pycocotools takes them, from the shards alone."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+
+from shardforge.errors import LoaderError
+from shardforge.shards.reader import ShardReader
+from shardforge.structures import InstanceData, RunLengthMasks
+
+
+def categories(reader: ShardReader) -> list[Any]:
+    """Return the source's category for each label, or None for a class that only another split has."""
+    listed: list[Any] = [description.facts.get("categories") for description in reader.descriptions]
+    if None in listed:
+        raise LoaderError(f"Only detection datasets have COCO categories, and this is for {reader.description.task}.")
+    if len({tuple(each and each["id"] for each in own) for own in listed}) > 1:
+        raise LoaderError("These datasets give their classes different category ids. Evaluate them one at a time.")
+    return listed[0]
+
+
+def coco_ground_truth(reader: ShardReader) -> COCO:
+    """Return the annotations in each image's original frame, whatever the offline transforms did."""
+    by_label = categories(reader)
+    images: dict[Any, dict[str, Any]] = {}
+    annotations: list[dict[str, Any]] = []
+    for number in range(len(reader)):
+        sample, _ = reader.read(number)
+        (height, width), image_id = sample["ori_shape"], sample["img_id"]
+        if image_id in images:
+            raise LoaderError(f"{sample['key']} and {images[image_id]['file_name']} share the image id {image_id!r}.")
+        images[image_id] = {"id": image_id, "file_name": sample["key"], "height": height, "width": width}
+        tables = sample.get("original", sample)
+        for is_crowd, name in enumerate(("gt_instances", "ignored_instances")):
+            for label, fields in _rows(tables.get(name) or InstanceData()):
+                # COCOeval takes an annotation id of 0 for "no match".
+                shared = {"id": len(annotations) + 1, "image_id": image_id, "iscrowd": is_crowd}
+                annotations.append(shared | {"category_id": by_label[label]["id"]} | fields)
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": list(images.values()),
+        "annotations": annotations,
+        "categories": [each for each in by_label if each],
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth.createIndex()
+    return truth
+
+
+def coco_segmentations(masks: Any) -> list[dict[str, Any]]:
+    """Return masks as COCO's compressed run-lengths, ready for JSON."""
+    masks = masks if isinstance(masks, RunLengthMasks) else RunLengthMasks.from_array(masks)
+    size = [int(masks.height), int(masks.width)]
+    encoded = (coco_mask.frPyObjects({"size": size, "counts": runs}, *size) for runs in masks.runs)
+    return [{"size": size, "counts": each["counts"].decode()} for each in encoded]
+
+
+def _rows(instances: InstanceData) -> Iterator[tuple[int, dict[str, Any]]]:
+    segmentations = coco_segmentations(instances["masks"]) if "masks" in instances else None
+    for row in range(len(instances)):
+        left, top, right, bottom = instances["bboxes"][row].tolist()
+        area = float(instances["area"][row]) if "area" in instances else (right - left) * (bottom - top)
+        fields = {"bbox": [left, top, right - left, bottom - top], "area": area}
+        if segmentations:
+            fields["segmentation"] = segmentations[row]
+        if "keypoints" in instances:
+            keypoints = np.asarray(instances["keypoints"][row])
+            fields |= {"keypoints": keypoints.ravel().tolist(), "num_keypoints": int((keypoints[:, 2] > 0).sum())}
+        yield int(instances["labels"][row]), fields

@@ -1,0 +1,106 @@
+"""A model's predictions, mapped back to the original images as COCO results."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from shardforge.errors import LoaderError
+from shardforge.runtime.coco_ground_truth import coco_segmentations
+from shardforge.transforms.points import move_boxes
+
+
+def coco_results(
+    batch: Mapping[str, Any], predictions: Sequence[Mapping[str, Any]], category_ids: Sequence[Any]
+) -> list[dict[str, Any]]:
+    """Return the entries of a COCO results file for one batch of any detection collate.
+
+    `predictions` has a dict for each image, in the frame and with the labels of the batch's own targets: `boxes` (pixel
+    corners), `labels`, `scores`, and optionally `masks` ([N,H,W] or [N,1,H,W], set above 0.5, padded or not) and
+    `keypoints` ([N,K,2] or [N,K,3]). `category_ids` is the loader's. Images that `pad_last` added are left out.
+    """
+    if "origin" not in batch:
+        raise LoaderError("This batch has no `origin`. Pass a whole batch from one of the detection collates.")
+    if len(predictions) != len(batch["origin"]):
+        raise LoaderError(f"The batch has {len(batch['origin'])} images, but there are {len(predictions)} predictions.")
+    valid = batch["valid"].tolist() if "valid" in batch else [True] * len(predictions)
+    return [
+        result
+        for origin, prediction, is_valid in zip(batch["origin"], predictions, valid)
+        if is_valid
+        for result in _image_results(origin, prediction, category_ids)
+    ]
+
+
+def _image_results(
+    origin: Mapping[str, Any], prediction: Mapping[str, Any], category_ids: Sequence[Any]
+) -> list[dict[str, Any]]:
+    if origin["from_original"] is None:
+        raise LoaderError(
+            f"Predictions for image {origin['image_id']!r} cannot be mapped back: Mosaic or a step of your own has "
+            "changed its frame. Evaluate with built-in geometric transforms."
+        )
+    if lacking := [name for name in ("boxes", "labels", "scores") if name not in prediction]:
+        raise LoaderError(f"A prediction has no {lacking[0]!r}. It needs boxes, labels and scores.")
+    forwards = np.reshape(origin["from_original"], (2, 3)).astype(np.float64)
+    backwards = np.linalg.inv(np.vstack([forwards, [0, 0, 1]]))[:2]
+    height, width = origin["orig_size"]
+
+    labels = _array(prediction["labels"]).astype(np.int64) - origin["first_label"]
+    if len(unknown := labels[(labels < 0) | (labels >= len(category_ids))]):
+        first = origin["first_label"]
+        raise LoaderError(
+            f"The predicted label {unknown[0] + first} is not one of this loader's, which run from {first} to "
+            f"{len(category_ids) - 1 + first}. Map the model's labels to those first."
+        )
+    boxes = move_boxes(_array(prediction["boxes"]).astype(np.float64).reshape(-1, 4), tuple(backwards.ravel()))
+    boxes = boxes.clip(0, [width, height] * 2)
+    boxes[:, 2:] -= boxes[:, :2]
+    columns = {
+        "category_id": [category_ids[label] for label in labels],
+        "bbox": boxes.tolist(),
+        "score": _array(prediction["scores"]).tolist(),
+    }
+    if "masks" in prediction and len(labels):
+        columns["segmentation"] = _segmentations(_array(prediction["masks"]), forwards, origin)
+    if "keypoints" in prediction and len(labels):
+        columns["keypoints"] = _keypoints(_array(prediction["keypoints"]), backwards)
+    if len(lengths := {len(column) for column in columns.values()}) > 1:
+        raise LoaderError(f"The fields of a prediction must have one length, but they have {sorted(lengths)}.")
+    results = ({"image_id": origin["image_id"], **dict(zip(columns, row))} for row in zip(*columns.values()))
+    return [result for result in results if result["category_id"] is not None]
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def _segmentations(masks: np.ndarray, forwards: np.ndarray, origin: Mapping[str, Any]) -> list[dict[str, Any]]:
+    height, width = origin["size"]
+    if masks.ndim not in (3, 4) or masks.shape[-2] < height or masks.shape[-1] < width:
+        raise LoaderError(f"Predicted masks are {list(masks.shape)}. Resize them to the image's {[height, width]}.")
+    # OpenCV counts from the first pixel's centre, and we from its corner.
+    matrix = np.column_stack([forwards[:, :2], forwards @ (0.5, 0.5, 1) - 0.5])
+
+    def warped(mask: np.ndarray, interpolation: int, border: int) -> np.ndarray:
+        flags = interpolation | cv2.WARP_INVERSE_MAP
+        size = tuple(origin["orig_size"][::-1])
+        return cv2.warpAffine(mask.astype(np.float32), matrix, size, flags=flags, borderMode=border) > 0.5
+
+    seen = warped(np.ones((height, width)), cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
+    unpadded = masks.reshape(-1, *masks.shape[-2:])[:, :height, :width]
+    originals = (warped(mask, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE) & seen for mask in unpadded)
+    return [coco_segmentations(mask[None])[0] for mask in originals]
+
+
+def _keypoints(keypoints: np.ndarray, backwards: np.ndarray) -> list[list[float]]:
+    if np.linalg.det(backwards[:, :2]) < 0:
+        raise LoaderError("Keypoints predicted on a mirrored image have left and right swapped. Evaluate with no flip.")
+    moved = np.ones((*keypoints.shape[:2], 3))
+    moved[..., : keypoints.shape[2]] = keypoints
+    moved[..., :2] = moved[..., :2] @ backwards[:, :2].T + backwards[:, 2]
+    return moved.reshape(len(moved), -1).tolist()
