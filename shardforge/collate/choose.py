@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from shardforge.collate.base import Collate
 from shardforge.registry import COLLATES, REGISTRY
 
 CollateSpec = str | Mapping[str, Any] | Callable[..., Any]
@@ -12,6 +13,6 @@ def build_collate(spec: CollateSpec | None, task: str) -> Callable[[Any], Any]:
     """Take a name, a dict, a class or a function of a list of samples. With None, take the one named as the task is."""
     if spec is None:
         spec = task.capitalize()
-    if isinstance(spec, str | type):
+    if isinstance(spec, str) or (isinstance(spec, type) and issubclass(spec, Collate)):
         spec = {"type": spec}
     return spec if callable(spec) else REGISTRY.build(spec, COLLATES)
