@@ -1,0 +1,33 @@
+"""Batches for keypoint graph matching."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardforge.collate.base import Collate
+from shardforge.collate.images import Stacker
+from shardforge.collate.recursive import pad_and_stack
+from shardforge.errors import TransformError
+from shardforge.options import options
+from shardforge.registry import COLLATES, register
+
+
+@register(group=COLLATES)
+@options
+class Matching(Collate):
+    """Lists with an entry for each of an item's k objects, or each pair of them. docs/graph-matching.md has the shapes.
+
+    `cls` and `key` are the exceptions: they have an entry for each item.
+    """
+
+    def assemble(self, samples: Sequence[Mapping[str, Any]], stack: Stacker) -> dict[str, Any]:
+        if not all("gt_perm_mat" in item for item in samples):
+            raise TransformError(
+                "The Matching collate takes the pairs that shardforge.loader draws from a dataset for graph matching, "
+                "not single samples. Use that loader, or another collate."
+            )
+        apart = ("images", "key")
+        batch = pad_and_stack([{name: item[name] for name in item if name not in apart} for item in samples])
+        if "images" in samples[0]:
+            batch["images"] = [stack(images, size_divisor=1) for images in zip(*(item["images"] for item in samples))]
+        batch["key"] = [tuple(item["key"]) for item in samples]
+        return batch
