@@ -1,0 +1,72 @@
+"""Willow ObjectClass: photos with ten keypoints each, in MATLAB files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from shardforge.errors import MissingFileError, SourceError
+from shardforge.options import Whole, options
+from shardforge.registry import SOURCES, register
+from shardforge.sources.base import Catalog, key_prefix
+from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource
+
+_NAMES = [str(number) for number in range(10)]
+
+
+@register(group=SOURCES)
+@options
+class Willow(MatchingSource):
+    """In each class, `train` is `train_count` files in name order from `train_offset`, wrapping. `test` is the rest."""
+
+    split: Literal["train", "test"] = "train"
+    train_count: Whole = 20
+    train_offset: Whole = 0
+
+    def scan(self, root: Path) -> Catalog:
+        folder = self.dataset_folder(root, "WILLOW-ObjectClass")
+        files: dict[str, list[Path]] = {}
+        for path in sorted(folder.glob("[!.]*/[!.]*.mat"), key=lambda path: path.parts):
+            files.setdefault(path.parent.name, []).append(path)
+        if not files:
+            raise MissingFileError(
+                f"{folder} has no <class>/<name>.mat files. Check the recipe's root, or pass --root."
+            )
+        counts: Counter[str] = Counter()
+        entries = self._entries(files, key_prefix(root, folder), counts)
+        return Catalog(list(files), entries, facts={"always_distinct": True}, counts=counts)
+
+    def _entries(self, files: dict[str, list[Path]], prefix: str, counts: Counter[str]) -> Iterator[KeypointObject]:
+        absences, listed = Absences(self, "objects"), 0
+        for number, (name, paths) in enumerate(files.items()):
+            whole = [(path, points) for path in paths if len(points := _read_points(path)) == len(_NAMES)]
+            counts[f"objects dropped: not {len(_NAMES)} keypoints"] += len(paths) - len(whole)
+            unannotated = {path.stem for path in paths[0].parent.glob("[!.]*.png")} - {path.stem for path in paths}
+            counts["images passed over: no .mat file"] += len(unannotated)
+            for place, (path, points) in enumerate(whole):
+                if ((place - self.train_offset) % len(whole) < self.train_count) != (self.split == "train"):
+                    continue
+                listed += 1
+                if not absences.lacks(image := path.with_suffix(".png")):
+                    key = f"{prefix}{name}/{image.name}"
+                    yield KeypointObject(key, str(image), number, name, self.height_width, points, _NAMES)
+        absences.settle(listed, counts)
+
+
+def _read_points(path: Path) -> list[tuple[float, float]]:
+    from scipy.io import loadmat  # Slow to import, and every build imports this file.
+
+    try:
+        variables = loadmat(path, variable_names=["pts_coord"])
+    except Exception as error:  # Damaged files raise a dozen kinds.
+        raise SourceError(
+            f"{path} cannot be read as a MATLAB file ({error}). Restore it, or save it with -v7."
+        ) from None
+    points = np.asarray(variables.get("pts_coord"))
+    if points.size == 0:  # An object that was never annotated.
+        return []
+    if points.dtype.kind not in "iuf" or points.ndim != 2 or len(points) != 2 or not np.isfinite(points).all():
+        raise SourceError(f"{path} needs the variable pts_coord: a row of x and a row of y, as finite numbers.")
+    return [(x, y) for x, y in points.T.astype(float).tolist()]
