@@ -1,5 +1,6 @@
 """`.index`, the last member of a shard: where each sample is, and what it must hash to."""
 
+import copy
 import json
 import struct
 from collections.abc import Callable
@@ -57,6 +58,12 @@ def damaged(url: str, problem: str) -> ShardError:
     return ShardError(f"{url} is damaged: {problem}. Copy or build the dataset again.")
 
 
+def has_index(size: int, read: Callable[[int, int], bytes]) -> bool:
+    """Whether a file of `size` bytes ends as our shards do."""
+    ending = _MAGIC + END_OF_TAR
+    return size > len(ending) and read(size - len(ending), len(ending)) == ending
+
+
 class ShardIndex:
     """A shard's index, read through `read(offset, length)` from the end of a file of `size` bytes, and checked."""
 
@@ -65,7 +72,10 @@ class ShardIndex:
         footer_at = size - len(END_OF_TAR) - _FOOTER.size
         tail = read(footer_at, size - footer_at) if footer_at > 0 else b""
         if tail[_FOOTER.size - len(_MAGIC) :] != _MAGIC + END_OF_TAR:
-            raise damaged(url, "it does not end with an index, so it was cut short or not written by shardforge")
+            raise ShardError(
+                f"{url} does not end with an index, so it was cut short or not written by shardforge. Copy it again. "
+                "Other people's tars can be streamed by a loader of their own, or built with the WebDataset source."
+            )
         length, checksum, version, _ = _FOOTER.unpack_from(tail)
         check_version(url, version)
         body = read(footer_at - length, length) if _SIZES.size <= length <= footer_at else b""
@@ -95,6 +105,17 @@ class ShardIndex:
     def row(self, number: int) -> tuple[int, ...]:
         """Return one sample's values, in the order of `ROW`."""
         return _ROW.unpack_from(self._rows, number * _ROW.size)
+
+    def extent(self, number: int) -> tuple[int, int]:
+        """Return where the bytes under a sample's checksum start and end."""
+        offset, _, image_bytes, pickle_bytes, *_ = self.row(number)
+        return offset, offset + 2 * BLOCK + padded(image_bytes) + pickle_bytes
+
+    def without_columns(self, description_bytes: bytes) -> "ShardIndex":
+        """Return a copy that is small enough to keep by the thousand. It shares the equal `description_bytes`."""
+        slim = copy.copy(self)
+        slim._columns, slim.description_bytes = b"", description_bytes
+        return slim
 
     def description(self) -> Description:
         try:

@@ -1,76 +1,78 @@
 """Random access to the samples of a list of shards."""
 
-import os
 import pickle
 from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from time import perf_counter
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from shardforge.errors import LoaderError, MissingFileError, ShardError
+from shardforge.errors import LoaderError, ShardError
 from shardforge.imaging.stored import StoredImage
 from shardforge.shards import safe_pickle
+from shardforge.shards.clock import TimedImage, spent
 from shardforge.shards.description import Description
-from shardforge.shards.index import BLOCK, ShardIndex, damaged, padded
-from shardforge.shards.manifest import MANIFEST_NAME, Manifest
+from shardforge.shards.fetching import Fetcher, Span
+from shardforge.shards.index import BLOCK, ROW, ShardIndex, damaged, padded
+from shardforge.shards.listing import Listing, find_parts
+from shardforge.storage.cache import Cache
 from shardforge.storage.reading import Storage, Urls
+from shardforge.storage.threads import map_ahead
+from shardforge.storage.urls import is_remote, shown
 from shardforge.structures import DataSample
 
+T = TypeVar("T")
+
 _MAX_CACHED_INDEXES = 2048
-
-
-class Shard(NamedTuple):
-    """What a shard must turn out to be when it is opened."""
-
-    url: str
-    samples: int
-    size: int
-    index_hash: str
-    description_bytes: bytes
+# A little over a block of the shuffled order, so that each block is one request.
+_SPAN_BYTES = 5 << 18
 
 
 class ShardReader:
-    """Numbers the samples of `urls` from 0, shard after shard, and checks each as it is read. Safe in threads."""
+    """Numbers the samples of `urls` from 0, shard after shard, and checks each as it is read. Safe in threads.
 
-    def __init__(self, urls: Urls, storage: Storage | None = None) -> None:
-        self._storage = storage or Storage()
-        self.shards: list[Shard] = []
+    A reader that `is_far` takes its bytes from the network or a cache. While a pass reads ahead, `planned` gives the
+    span that holds a sample, or None if nobody foresaw its use.
+    """
+
+    def __init__(self, urls: Urls, storage: Storage | None = None, cache: Cache | None = None) -> None:
+        self.fetcher = Fetcher(storage or Storage(), cache)
+        self.is_far = cache is not None
+        self.shards = Listing()
         self.descriptions: list[Description] = []
-        for url in self._storage.expand(urls):
-            self._add(url)
-        self._starts = [0, *accumulate(shard.samples for shard in self.shards)]
-        if not len(self):
-            raise LoaderError(f"{urls!r} names no samples. Give a split's folder, its manifest or its tars.")
-        self._forget_indexes()
+        self._starts = [0]
+        self._open(urls)
+        self._forget()
 
-    def _add(self, url: str) -> None:
-        if os.path.isdir(url):
-            url = _manifest_in(url)
-        if url.endswith(".json"):
-            manifest = Manifest.parse(url, self._storage.read(url, 0, self._storage.size(url)))
-            description, folder = manifest.description, url.removesuffix(os.path.basename(url))
-            encoded = description.to_bytes()
-            self.shards += (
-                Shard(folder + each.name, each.samples, each.bytes, each.index_xxh3, encoded)
-                for each in manifest.shards
-            )
-        else:
-            index = _read_index(self._storage, url)
-            description = index.description()
-            self.shards.append(Shard(url, len(index), index.size, index.hash, index.description_bytes))
-        if description not in self.descriptions:
-            self.descriptions.append(description)
-        if (description.task, description.classes) != (self.description.task, self.description.classes):
-            raise LoaderError(
-                f"{url} has another task or other classes than {self.shards[0].url}, so their labels would be mixed "
-                "up. Build them as splits of one recipe."
-            )
+    def _open(self, urls: Any) -> None:
+        self.descriptions = self._add(urls)
 
-    def _forget_indexes(self) -> None:
-        self.index = lru_cache(_MAX_CACHED_INDEXES)(partial(_checked_index, self._storage, self.shards))
+    def _add(self, urls: Urls) -> list[Description]:
+        """Append one dataset's shards, and return its distinct descriptions."""
+        expanded, descriptions, before = self.fetcher.storage.expand(urls), [], len(self)
+        self.is_far |= any(map(is_remote, expanded))
+        for part in find_parts(expanded, self.fetcher):
+            if part.description not in descriptions:
+                descriptions.append(part.description)
+            if (part.description.task, part.description.classes) != (descriptions[0].task, descriptions[0].classes):
+                raise LoaderError(
+                    f"{shown(part.url)} has another task or other classes than {shown(expanded[0])}, so their labels "
+                    "would be mixed up. Build them as splits of one recipe, or use shardforge.mix."
+                )
+            self.shards.add(part)
+            self._starts += accumulate((entry.samples for entry in part.entries), initial=self._starts.pop())
+        if len(self) == before:
+            named = ", ".join(map(shown, expanded[:3])) or "An empty list"
+            raise LoaderError(f"{named} names no samples. Give a split's folder, its manifest or its tars.")
+        return descriptions
+
+    def _forget(self) -> None:
+        self.index = lru_cache(_MAX_CACHED_INDEXES)(partial(_rows_of, self.fetcher, self.shards))
+        self.planned: Callable[[int], Span | None] | None = None
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -82,76 +84,96 @@ class ShardReader:
     @cached_property
     def size(self) -> int:
         """The bytes in all shards."""
-        return sum(shard.size for shard in self.shards)
+        return sum(entry.bytes for entry in self.shards.entries)
 
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the samples and their order, wherever the shards are kept."""
-        return xxh3_64_hexdigest("".join(shard.index_hash for shard in self.shards).encode())
+        return xxh3_64_hexdigest("".join(entry.index_xxh3 for entry in self.shards.entries).encode())
 
     def locate(self, number: int) -> tuple[int, int]:
         """Return a sample's shard, and its row there."""
         shard = bisect_right(self._starts, number) - 1
         return shard, number - self._starts[shard]
 
-    def read(self, number: int) -> tuple[DataSample, StoredImage]:
+    def surroundings(self, number: int) -> tuple[range, int, int]:
+        """Return the samples of this one's shard, their mean size, and how many of them one request should hold."""
+        shard, _ = self.locate(number)
+        entry = self.shards.entries[shard]
+        sample_bytes = max(entry.bytes // entry.samples, 1)
+        return range(*self._starts[shard : shard + 2]), sample_bytes, max(_SPAN_BYTES // sample_bytes, 1)
+
+    def fetch(self, numbers: range) -> Span:
+        """Return the bytes of neighbouring samples in one shard."""
+        shard, row = self.locate(numbers.start)
+        return self.fetcher.span(self.shards[shard], self.index(shard), row, row + len(numbers))
+
+    def read(self, number: int, span: Span | None = None) -> tuple[DataSample, StoredImage]:
         """Return a sample's fields and its image, still encoded."""
+        started = perf_counter()
         shard, row = self.locate(number)
-        index = self.index(shard)
+        if span is None and self.is_far:
+            span = ((planned := self.planned) and planned(number)) or self.fetch(range(number, number + 1))
+        index = self.index(shard) if span is None else span.index
         offset, checksum, image_bytes, pickle_bytes, width, height, codec, _ = index.row(row)
         pickle_at = 2 * BLOCK + padded(image_bytes)
-        data = self._storage.read(index.url, offset, pickle_at + pickle_bytes)
+        if span is None:
+            data = memoryview(self.fetcher.storage.open_local(index.url).read(offset, pickle_at + pickle_bytes))
+        else:
+            data = span.data[offset - span.offset :][: pickle_at + pickle_bytes]
         if xxh3_64_intdigest(data) != checksum:
-            raise damaged(index.url, f"the sample {index.columns['key'][row]!r} does not match its checksum")
+            raise damaged(index.url, f"the sample {self._key(shard, row)!r} does not match its checksum")
         try:
             sample = safe_pickle.loads(data[pickle_at:])
         except pickle.UnpicklingError as error:
-            raise ShardError(f"{index.url}: refused the pickle of {index.columns['key'][row]!r}: {error}.") from None
-        image = memoryview(data)[BLOCK : BLOCK + image_bytes]
-        return sample, StoredImage(image, codec, width, height, f"{sample.get('key')} in {index.url}")
+            raise ShardError(f"{index.url}: refused the pickle of {self._key(shard, row)!r}: {error}.") from None
+        name = f"{sample.get('key')} in {index.url}"
+        image = TimedImage(data[BLOCK : BLOCK + image_bytes], codec, width, height, name)
+        spent.reading += perf_counter() - started
+        return sample, image
+
+    def _key(self, shard: int, row: int) -> str:
+        """Reading the index again raises the better error if the whole shard has been replaced."""
+        return self.fetcher.index(self.shards[shard]).columns["key"][row]
+
+    def read_all(self) -> Iterator[tuple[DataSample, StoredImage]]:
+        """Yield what `read` gives for each sample in turn, in long and parallel requests."""
+        for numbers, span in self._map(lambda numbers: (numbers, self.fetch(numbers)), self._runs()):
+            yield from (self.read(number, span) for number in numbers)
+
+    def _runs(self) -> Iterator[range]:
+        start = 0
+        while start < len(self):
+            in_shard, _, length = self.surroundings(start)
+            yield range(start, start := min(start + length, in_shard.stop))
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """Return these samples' index rows, which hold their `width`, `height` and `label`."""
-        places = map(self.locate, numbers.tolist())
-        return np.array([self.index(shard).row(row) for shard, row in places], self.index(0).rows.dtype)
+        places = list(map(self.locate, numbers.tolist()))
+        shards = list({shard for shard, _ in places})
+        indexes = dict(zip(shards, self._map(self.index, shards), strict=True))
+        return np.array([indexes[shard].row(row) for shard, row in places], ROW)
 
     def column(self, name: str) -> list[Any]:
         """Return `key` or `sampling` for every sample."""
-        indexes = map(self.index, range(len(self.shards)))
+        indexes = self._map(lambda shard: self.fetcher.index(self.shards[shard]), range(len(self.shards)))
         return [value for index in indexes for value in index.columns.get(name) or [None] * len(index)]
+
+    def _map(self, function: Callable[[Any], T], values: Iterable[Any]) -> Iterator[T]:
+        return map_ahead(function, values) if self.is_far else map(function, values)
 
     def close(self) -> None:
         """Let go of files and memory. The reader stays usable."""
-        self._storage.close()
-        self._forget_indexes()
+        self.fetcher.storage.close()
+        self._forget()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "index"}
+        return {name: value for name, value in vars(self).items() if name not in ("index", "planned")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._forget_indexes()
+        self._forget()
 
 
-def _manifest_in(folder: str) -> str:
-    path = os.path.join(folder, MANIFEST_NAME)
-    if os.path.exists(path):
-        return path
-    splits = [name for name in sorted(os.listdir(folder)) if os.path.exists(os.path.join(folder, name, MANIFEST_NAME))]
-    remedy = f"Name one of its splits: {', '.join(splits)}." if splits else "Has `shardforge build` finished there?"
-    raise MissingFileError(f"{folder} has no {MANIFEST_NAME}. {remedy}")
-
-
-def _read_index(storage: Storage, url: str) -> ShardIndex:
-    return ShardIndex(url, storage.size(url), partial(storage.read, url))
-
-
-def _checked_index(storage: Storage, shards: list[Shard], number: int) -> ShardIndex:
-    shard = shards[number]
-    if (size := storage.size(shard.url)) != shard.size:
-        raise damaged(shard.url, f"it has {size:,} bytes, not {shard.size:,}, so it was cut short or replaced")
-    index = _read_index(storage, shard.url)
-    if (index.hash, len(index), index.description_bytes) != (shard.index_hash, shard.samples, shard.description_bytes):
-        raise damaged(shard.url, "it is not the shard that the manifest describes, so one of the two has changed")
-    index.description_bytes = shard.description_bytes  # One copy of a long class list serves all cached indexes.
-    return index
+def _rows_of(fetcher: Fetcher, shards: Listing, number: int) -> ShardIndex:
+    return fetcher.rows(shards[number])

@@ -1,64 +1,76 @@
-"""Ranged reads of the files that make up a dataset."""
+"""Ranged reads of the files that make up a dataset, wherever they are."""
 
-import glob
 import os
 import threading
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from braceexpand import braceexpand
+from shardforge.errors import MissingFileError
+from shardforge.storage.patterns import expand
+from shardforge.storage.remote import Remote, StorageOptions
+from shardforge.storage.urls import Urls, is_remote
 
-from shardforge.errors import LoaderError, MissingFileError
-
-Urls = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+__all__ = ["Storage", "Urls", "Version"]
 
 # Well under the usual limits on open files: 256 on macOS and 1,024 on Linux.
 _MAX_OPEN_FILES = 128
 
 
+class Version(NamedTuple):
+    """`stamp` changes when the file is written again."""
+
+    size: int
+    stamp: object
+
+
 class Storage:
     """Finds and reads files. It is safe to use from several threads, and can be pickled."""
 
-    def __init__(self) -> None:
-        self._open = lru_cache(_MAX_OPEN_FILES)(_OpenFile)
+    def __init__(self, options: StorageOptions | None = None) -> None:
+        self._options = options
+        self.remote = Remote(options)
+        self.fetched_bytes = 0
+        self.open_local = lru_cache(_MAX_OPEN_FILES)(_OpenFile)
 
     def expand(self, urls: Urls) -> list[str]:
-        """Return the absolute paths that names, globs and brace patterns stand for. An existing name is no pattern."""
-        if not isinstance(urls, str | os.PathLike):
-            return [path for each in urls for path in self.expand(each)]
-        pattern = os.path.expanduser(urls)
-        if "://" in pattern:
-            raise LoaderError(
-                f"{pattern.split('://')[0]}:// URLs are not supported. Copy the shards to a local folder."
-            )
-        try:
-            names = [pattern] if os.path.exists(pattern) else list(braceexpand(pattern, escape=False))
-        except ValueError:  # The braces are unbalanced.
-            names = [pattern]
-        paths: list[str] = []
-        for name in names:
-            if not (found := [name] if os.path.exists(name) else sorted(glob.glob(name))):
-                raise MissingFileError(
-                    f"{name} does not exist. Give a split's folder, as `shardforge build` prints it."
-                )
-            paths += map(os.path.abspath, found)
-        return paths
+        """Return the absolute paths and URLs that names, globs and brace patterns stand for."""
+        return expand(urls, self.remote)
 
-    def size(self, url: str) -> int:
-        """Return the file's length in bytes."""
-        return self._open(url).size
+    def version(self, url: str) -> Version:
+        """Return what the file is now. It takes a GET, since a signed URL allows no HEAD."""
+        return self.read(url, 0, 1)[1] if is_remote(url) else _OpenFile(url).version
 
-    def read(self, url: str, offset: int, length: int) -> bytes:
-        """Return `length` bytes from `offset`, or fewer if the file ends first."""
-        return self._open(url).read(offset, length)
+    def read(self, url: str, offset: int, length: int) -> tuple[bytes | memoryview, Version]:
+        """Return `length` bytes from `offset`, or fewer if the file ends first, and the version that they are from."""
+        if is_remote(url):
+            return self._get(url, {"range": (offset, offset + length)})
+        file = self.open_local(url)
+        return file.read(offset, length), file.version
+
+    def read_whole(self, url: str) -> bytes:
+        if is_remote(url):
+            return bytes(self._get(url, {})[0])
+        file = _OpenFile(url)
+        return file.read(0, file.version.size)
+
+    def _get(self, url: str, options: dict[str, Any]) -> tuple[memoryview, Version]:
+        def get(store: Any, path: str) -> tuple[memoryview, Version]:
+            answer = store.get(path, options=options)
+            (start, stop), meta = answer.range, answer.meta
+            if len(data := memoryview(answer.bytes())) != stop - start:
+                raise ConnectionError("The body is shorter than its headers say.")
+            return data, Version(meta["size"], meta["e_tag"] or meta["last_modified"])
+
+        data, version = self.remote.call(url, get)
+        self.fetched_bytes += len(data)
+        return data, version
 
     def close(self) -> None:
         """Close open files. Later reads open them again."""
-        self._open.cache_clear()
+        self.open_local.cache_clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, ()
+        return Storage, (self._options,)
 
 
 class _OpenFile:
@@ -71,7 +83,8 @@ class _OpenFile:
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
             raise MissingFileError(f"{path} does not exist. Copy or build the dataset again.") from None
-        self.size = os.fstat(self._descriptor).st_size
+        status = os.fstat(self._descriptor)
+        self.version = Version(status.st_size, status.st_mtime_ns)
         self._lock = threading.Lock()
 
     def read(self, offset: int, length: int) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from shardforge.errors import ShardforgeError
 from shardforge.storage.failures import StorageError, explain
 from shardforge.storage.stores import Connection, connect, locate
+from shardforge.storage.threads import pause
 from shardforge.storage.urls import is_remote, join, shown
 
 __all__ = ["Remote", "StorageError", "StorageOptions", "is_remote", "join", "shown"]
@@ -37,10 +38,10 @@ class Remote:
     def __init__(self, options: StorageOptions | None = None, *, for_writing: bool = False) -> None:
         self._given, self._for_writing = dict(options or {}), for_writing
         self._options = dict(self._given)
-        self._stall_seconds = self._options.pop("timeout", _WRITE_STALL_SECONDS if for_writing else _READ_STALL_SECONDS)
+        self.timeout = self._options.pop("timeout", None)
         self._retries = self._options.pop("retries", _RETRIES)
-        if not (isinstance(self._stall_seconds, int | float) and self._stall_seconds > 0):
-            raise StorageError(f"The `timeout` in storage_options must be seconds, not {self._stall_seconds!r}.")
+        if not (self.timeout is None or (isinstance(self.timeout, int | float) and self.timeout > 0)):
+            raise StorageError(f"The `timeout` in storage_options must be seconds, not {self.timeout!r}.")
         if not (isinstance(self._retries, int) and self._retries >= 0):
             raise StorageError(f"The `retries` in storage_options must be a whole number, not {self._retries!r}.")
         self._connections = lru_cache(_MAX_STORES)(self._connect)
@@ -48,8 +49,8 @@ class Remote:
         self._has_been_answered = False
         self.retried = 0
 
-    def call(self, url: str, operation: Callable[[Any, str], T], stop: threading.Event | None = None) -> T:
-        """Return `operation(store, path)`, running it again after faults that may pass, until `stop` is set.
+    def call(self, url: str, operation: Callable[[Any, str], T]) -> T:
+        """Return `operation(store, path)`, running it again after faults that may pass.
 
         The operation must finish its transfer, and be safe to repeat. It may raise ConnectionError to be repeated. A
         missing object is a `MissingFileError`, and any other failure a `StorageError`.
@@ -77,8 +78,8 @@ class Remote:
                 if attempt:
                     failure.error.add_note(f"It was tried {attempt + 1} times.")
                 raise failure.error
-            pause = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
-            if (stop or threading.Event()).wait(pause * _jitter.uniform(0.5, 1)):
+            seconds = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
+            if not pause(seconds * _jitter.uniform(0.5, 1)):
                 raise failure.error
             attempt += 1
             self.retried += 1
@@ -88,8 +89,9 @@ class Remote:
         return locate(url)[1]
 
     def _connect(self, root: str) -> Connection:
+        stall_seconds = self.timeout or (_WRITE_STALL_SECONDS if self._for_writing else _READ_STALL_SECONDS)
         try:
-            return connect(root, self._options, self._stall_seconds)
+            return connect(root, self._options, stall_seconds)
         except Exception as error:  # Each cloud's library has exceptions of its own.
             problem = _without_secrets(str(error).partition("\n")[0], self._options).strip("\"'.")
         raise StorageError(f"{shown(root)} cannot be opened: {problem}. Check the URL and storage_options.")

@@ -19,6 +19,11 @@ def is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
+def is_pipe(url: str | os.PathLike[str]) -> bool:
+    """A `Path` is never a command, so nothing that was found in a folder can be run."""
+    return isinstance(url, str) and url.startswith(PIPE)
+
+
 def split_query(url: str) -> tuple[str, str]:
     """Return a URL without its query, and the query with its `?`."""
     head, mark, query = url.partition("?") if is_web(url) else (url, "", "")
@@ -40,9 +45,13 @@ def parent(url: str) -> str:
     return head.rpartition("/")[0] + query
 
 
+def file_name(url: str) -> str:
+    return split_query(url)[0].rpartition("/")[2] if is_remote(url) else os.path.basename(url)
+
+
 def shown(url: str) -> str:
     """Return a URL as messages and records may hold it: with no password, query or command arguments."""
-    if url.startswith(PIPE):
+    if is_pipe(url):
         words = url.removeprefix(PIPE).split()
         program = next((word for word in words if "=" not in word), "")
         tars = [found[0] for word in words if (found := re.search(r"[\w.-]+\.(tar(\.gz)?|tgz)\b", word.split("?")[0]))]

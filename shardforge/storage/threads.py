@@ -1,0 +1,82 @@
+"""Threads that wait for storage, and that give up waiting when their owner closes."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_PARALLEL_REQUESTS = 32
+
+
+class OwnedThread(threading.Thread):
+    """Once `stop` is set, a `pause` in this thread ends at once."""
+
+    def __init__(self, target: Callable[[], None], name: str, stop: threading.Event) -> None:
+        super().__init__(target=target, name=name, daemon=True)
+        self.stop = stop
+
+
+def pause(seconds: float) -> bool:
+    """Sleep, and return whether this thread's work is still wanted."""
+    thread = threading.current_thread()
+    return not (thread.stop if isinstance(thread, OwnedThread) else threading.Event()).wait(seconds)
+
+
+class Pool:
+    """Runs calls in the order given. Unlike ThreadPoolExecutor, it holds up no exit for queued calls or retries."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
+        self._threads: list[OwnedThread] = []
+        self._stop = threading.Event()
+        self._lock = threading.RLock()
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        with self._lock:
+            if self._stop.is_set():
+                future.cancel()
+                return future
+            self._calls.put((future, function, arguments))
+            if len(self._threads) < self._size:
+                thread = OwnedThread(self._serve, f"shardforge-read-{len(self._threads)}", self._stop)
+                thread.start()
+                self._threads.append(thread)
+        return future
+
+    def close(self) -> None:
+        """Cancel the calls that have not begun, and wait for the others."""
+        with self._lock:
+            self._stop.set()
+            for _ in self._threads:
+                self._calls.put(None)
+        if threading.current_thread() not in self._threads:  # The garbage collector can close a pass from any thread.
+            for thread in self._threads:
+                thread.join()
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            future, function, arguments = call
+            try:
+                future.cancel() if self._stop.is_set() else future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+            del call, future, function, arguments  # An idle thread must not keep what it fetched in memory.
+
+
+def map_ahead(function: Callable[[Any], T], values: Iterable[Any]) -> Iterator[T]:
+    """Like `map`, with the next few calls already running."""
+    with closing(Pool(_PARALLEL_REQUESTS)) as pool:
+        futures = (pool.submit(function, value) for value in values)
+        running = deque(islice(futures, _PARALLEL_REQUESTS))
+        while running:
+            result = running.popleft().result()
+            running.extend(islice(futures, 1))
+            yield result
