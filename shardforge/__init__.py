@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from shardforge.imaging.tensors import image_to_tensor
     from shardforge.runtime.coco_results import coco_results
     from shardforge.runtime.dataset import Dataset
-    from shardforge.runtime.loader import Loader, loader
+    from shardforge.runtime.loader import Loader
+    from shardforge.runtime.mixing import mix
+    from shardforge.runtime.opening import loader
     from shardforge.runtime.prefetch import CPUPrefetcher, CUDAPrefetcher, PrefetchDataLoader, PrefetchGenerator
     from shardforge.structures import DataSample, InstanceData, to_tensor
     from shardforge.transforms import Compose
@@ -31,6 +33,7 @@ __all__ = [
     "coco_results",
     "image_to_tensor",
     "loader",
+    "mix",
     "register",
     "to_tensor",
 ]
@@ -49,7 +52,8 @@ _HOMES = {
     "build": "compiler.build",
     "coco_results": "runtime.coco_results",
     "image_to_tensor": "imaging.tensors",
-    "loader": "runtime.loader",
+    "loader": "runtime.opening",
+    "mix": "runtime.mixing",
     "to_tensor": "structures",
 }
 _SUBPACKAGES = ("collate", "sources", "structures", "transforms")

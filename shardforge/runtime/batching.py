@@ -1,7 +1,7 @@
 """The making of one batch: draw for all its items, allocate it, render into it, and send it to the device."""
 
 import operator
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,8 +13,7 @@ from shardforge.collate.images import ImageFormat, Stacker
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.device import Transfer
-from shardforge.runtime.items import Items
-from shardforge.runtime.order import Order
+from shardforge.runtime.feed import Step
 from shardforge.runtime.workers import Job
 from shardforge.transforms.batch import BatchStage
 from shardforge.transforms.rng import Rng
@@ -24,7 +23,6 @@ from shardforge.transforms.rng import Rng
 class Batcher:
     """A `collate` that is a plain function gets samples that hold their pixels."""
 
-    items: Items
     collate: Callable[[Any], Any]
     batch_stage: BatchStage
     image_format: ImageFormat
@@ -33,16 +31,11 @@ class Batcher:
     seed: int
     marks_valid: bool
 
-    def job(self, order: Order, epoch: int, positions: Sequence[int]) -> Job:
-        """Return the job whose result is the batch at these positions, in flight to the device."""
-        count, collate = order.layout.count, self.collate
+    def job(self, step: Step, epoch: int) -> Job:
+        """Return the job whose result is this step's batch, in flight to the device."""
+        (make, positions, end, _), collate = step, self.collate
         buffers = self.buffers if isinstance(collate, Collate) else None
-
-        def make(position: int) -> Any:
-            neighbours, index = order.neighbourhood(position % count)
-            return self.items.make(int(neighbours[index]), neighbours, self.seed, epoch, buffers)
-
-        samples = yield make, positions
+        samples = yield (lambda position: make(position, buffers)), positions
         if isinstance(collate, Collate):
             stack = Stacker(self.image_format, partial(self.transfer.allocate, self.buffers))
             batch = collate.assemble(samples, stack)
@@ -52,6 +45,6 @@ class Batcher:
         if self.marks_valid:
             if not isinstance(batch, MutableMapping):
                 raise LoaderError("pad_last adds `valid` to each batch, so the collate must return a dict.")
-            batch["valid"] = torch.tensor([position < count for position in positions])
+            batch["valid"] = torch.tensor([position < end for position in positions])
         # The final zero keeps a step's draws apart from those of the item with the same number.
         return self.transfer.start(batch, partial(self.batch_stage, rng=Rng(self.seed, epoch, positions[0], 0)))

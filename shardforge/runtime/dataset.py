@@ -1,15 +1,19 @@
 """Random access to a built split."""
 
 import operator
+import os
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from shardforge.errors import suggest
+from shardforge.errors import LoaderError, suggest
 from shardforge.runtime.items import SampleMaker
+from shardforge.runtime.mixing import Mix, MixedReader
 from shardforge.shards.reader import ShardReader
-from shardforge.storage.reading import Urls
+from shardforge.storage.cache import open_cache
+from shardforge.storage.reading import Storage, Urls
+from shardforge.storage.remote import StorageOptions
 from shardforge.structures import DataSample
 from shardforge.transforms.compose import Compose, Steps
 from shardforge.transforms.rng import Rng
@@ -24,8 +28,20 @@ class Dataset(torch.utils.data.Dataset[DataSample]):
     draws follow torch's global generator, as torchvision's do, so a stock DataLoader varies them by worker and epoch.
     """
 
-    def __init__(self, urls: Urls, transforms: Steps | None = None, *, fuse: bool = True) -> None:
-        self._reader = ShardReader(urls)
+    def __init__(
+        self,
+        urls: Urls | Mix,
+        transforms: Steps | None = None,
+        *,
+        fuse: bool = True,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_limit: int | str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
+        reader_type = MixedReader if isinstance(urls, Mix) else ShardReader
+        if isinstance(urls, Mix) and urls.weights:
+            raise LoaderError("A Dataset holds each sample once, so it cannot follow a mix's weights. Leave them out.")
+        self._reader = reader_type(urls, Storage(storage_options), open_cache(cache_dir, cache_limit))
         self._maker = SampleMaker(
             self._reader, Compose.of(() if transforms is None else transforms, "transforms"), fuse
         )

@@ -1,7 +1,8 @@
 """What a loader iterates over. An item is one sample, or whatever a task makes from several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from shardforge.shards.reader import ShardReader
 from shardforge.structures import DataSample
 from shardforge.transforms.base import Run, finished
 from shardforge.transforms.compose import Compose
+from shardforge.transforms.mosaic import Mosaic
 from shardforge.transforms.rng import Rng
 from shardforge.transforms.scene import Scene, as_sample
 
 # The edges of torchvision's seven-step grouping of width / height.
 _ASPECT_RATIO_EDGES = 2 ** np.linspace(-1, 1, 7)
+_MOSAIC_PARTNERS = 3
 
 
 class SampleMaker:
@@ -36,20 +39,23 @@ class SampleMaker:
     ) -> DataSample:
         """Return a transformed sample. With `buffers` it is for a `Collate`, and its image may be left to render."""
         fields, image = self.reader.read(number)
-        try:
-            run = Run(rng, self.fuse, partner and (lambda rng: self.scene(partner(rng))))
-            value = self.transforms.apply(Scene(fields, ImageView(image)), run)
-            if value is None:
-                raise TransformError(
-                    "A transform returned None. Dropping samples while loading would leave ranks with unequal steps: "
-                    "move that filter to the recipe's `offline` list."
-                )
-            if buffers is None:
-                return finished(value)
-            return value.ready_for_batch(buffers) if type(value) is Scene else as_sample(value)
-        except Exception as error:
-            error.add_note(f"While transforming {image.name}.")
-            raise
+        run = Run(rng, self.fuse, partner and (lambda rng: self.scene(partner(rng))))
+        return transformed(Scene(fields, ImageView(image)), self.transforms, run, buffers, image.name)
+
+
+def transformed(scene: Scene, transforms: Compose, run: Run, buffers: BufferPool | None, name: str) -> DataSample:
+    try:
+        if (value := transforms.apply(scene, run)) is None:
+            raise TransformError(
+                "A transform returned None. Dropping samples while loading would leave ranks with unequal steps: "
+                "move that filter to the recipe's `offline` list."
+            )
+        if buffers is None:
+            return finished(value)
+        return value.ready_for_batch(buffers) if type(value) is Scene else as_sample(value)
+    except Exception as error:
+        error.add_note(f"While transforming {name}.")
+        raise
 
 
 class Items(ABC):
@@ -76,6 +82,14 @@ class Items(ABC):
     def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
         """Return a number for each item, equal for those of a similar shape."""
 
+    def reads(self, item: int, neighbours: np.ndarray, seed: int, epoch: int) -> Sequence[int]:
+        """Return `sample_numbers`, and the samples that the transforms may draw from `neighbours`."""
+        return self.sample_numbers(item, seed, epoch)
+
+    def grouper(self, seed: int, epoch: int) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the `aspect_ratio_groups` of one epoch."""
+        return self.aspect_ratio_groups
+
     def changed(self, **changes: Any) -> "Items":
         """Return these items with some entries of `pairs` replaced."""
         raise LoaderError("set_cls and set_num_graphs apply to graph matching only.")
@@ -86,6 +100,7 @@ class Samples(Items):
 
     def __init__(self, maker: SampleMaker) -> None:
         self._maker, self._reader = maker, maker.reader
+        self._partner_count = _MOSAIC_PARTNERS * sum(isinstance(step, Mosaic) for step in maker.transforms.walk())
 
     @property
     def layout(self) -> Layout:
@@ -95,13 +110,26 @@ class Samples(Items):
     def identity(self) -> dict[str, Any]:
         return {"dataset": self._reader.fingerprint}
 
+    def number(self, item: int, epoch: int) -> int:
+        """Return the sample that an item stands for."""
+        return item
+
     def make(self, item: int, neighbours: np.ndarray, seed: int, epoch: int, buffers: BufferPool | None) -> DataSample:
-        return self._maker.make(
-            item, Rng(seed, epoch, item), buffers, lambda rng: int(neighbours[rng.integers(len(neighbours))])
-        )
+        partners = self._partners(item, neighbours, seed, epoch)
+        return self._maker.make(self.number(item, epoch), Rng(seed, epoch, item), buffers, lambda _: next(partners))
+
+    def _partners(self, item: int, neighbours: np.ndarray, seed: int, epoch: int) -> Iterator[int]:
+        """They have draws of their own, so they are known without running the transforms."""
+        rng = Rng(seed, epoch, item, 1)
+        while True:
+            yield self.number(int(neighbours[rng.integers(len(neighbours))]), epoch)
 
     def sample_numbers(self, item: int, seed: int, epoch: int) -> Sequence[int]:
-        return (item,)
+        return (self.number(item, epoch),)
+
+    def reads(self, item: int, neighbours: np.ndarray, seed: int, epoch: int) -> Sequence[int]:
+        own = self.sample_numbers(item, seed, epoch)
+        return (*own, *islice(self._partners(item, neighbours, seed, epoch), self._partner_count))
 
     def aspect_ratio_groups(self, items: np.ndarray) -> np.ndarray:
         rows = self._reader.rows(items)

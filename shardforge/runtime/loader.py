@@ -1,83 +1,34 @@
 """The loader: epochs, their state, and the threads that serve a pass."""
 
-import operator
+import inspect
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
+from time import perf_counter
 from typing import Any, NoReturn, Self
 
 import torch
 import webdataset
 from pycocotools.coco import COCO
 
-from shardforge.collate.choose import CollateSpec
 from shardforge.collate.images import ImageFormat
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.batching import Batcher
 from shardforge.runtime.coco_ground_truth import categories, coco_ground_truth
 from shardforge.runtime.device import Transfer
-from shardforge.runtime.items import Items, SampleMaker
-from shardforge.runtime.order import Grouping, Order
+from shardforge.runtime.feed import Feed, ShardFeed
+from shardforge.runtime.mixing import MixedReader
 from shardforge.runtime.progress import Progress
-from shardforge.runtime.schedule import Schedule
-from shardforge.runtime.settings import Settings
-from shardforge.runtime.tasks import items_for
-from shardforge.runtime.workers import Workers
-from shardforge.runtime.world import World, default_workers, resolve_device
+from shardforge.runtime.settings import Settings, whole_number
+from shardforge.runtime.stats import Stats
+from shardforge.runtime.workers import Ticket, Workers
+from shardforge.runtime.world import World, default_workers, resolve_device, world_size_now
 from shardforge.shards.reader import ShardReader
-from shardforge.storage.reading import Urls
-from shardforge.transforms.compose import Steps
 
 _SPARE_BUFFERS = 16
-
-
-def loader(
-    urls: Urls,
-    batch_size: int = 1,
-    *,
-    transforms: Steps | None = None,
-    batch_transforms: Steps | None = None,
-    collate: CollateSpec | None = None,
-    pairs: Mapping[str, Any] | None = None,
-    shuffle: bool | None = None,
-    seed: int | None = None,
-    drop_last: bool | None = None,
-    pad_last: bool | None = None,
-    group_by_aspect_ratio: bool | None = None,
-    fuse: bool | None = None,
-    dtype: torch.dtype | str | None = None,
-    memory_format: torch.memory_format | str | None = None,
-    num_workers: int | None = None,
-    device: torch.device | str | int | None = None,
-    rank: int | None = None,
-    world_size: int | None = None,
-) -> "Loader":
-    """Return the batches of a built split. Each pass over the result is one epoch.
-
-    `urls` is a split's folder, its manifest, a tar, a glob, a brace pattern, or a list of these. An option left as None
-    takes the recipe's value. docs/loader.md describes them all.
-    """
-    reader = ShardReader(urls)
-    arguments = {
-        "transforms": transforms,
-        "batch_transforms": batch_transforms,
-        "collate": collate,
-        "pairs": pairs,
-        "shuffle": shuffle,
-        "seed": seed,
-        "drop_last": drop_last,
-        "pad_last": pad_last,
-        "group_by_aspect_ratio": group_by_aspect_ratio,
-        "fuse": fuse,
-        "dtype": dtype,
-        "memory_format": memory_format,
-    }
-    settings = Settings(reader.descriptions, arguments)
-    items = items_for(SampleMaker(reader, settings.transforms, settings.values.fuse), settings.values)
-    return Loader(reader, items, settings, batch_size, num_workers, device, rank, world_size)
 
 
 class Loader(webdataset.DataPipeline):
@@ -85,39 +36,50 @@ class Loader(webdataset.DataPipeline):
 
     def __init__(
         self,
-        reader: ShardReader,
-        items: Items,
+        feed: Feed,
         settings: Settings,
-        batch_size: int,
         num_workers: int | None,
         device: torch.device | str | int | None,
         rank: int | None,
         world_size: int | None,
     ) -> None:
         super().__init__()
-        self.batch_size = _whole_number("batch_size", batch_size, 1)
-        self.num_workers = None if num_workers is None else _whole_number("num_workers", num_workers, 0)
-        self._reader, self._items, self._settings = reader, items, settings
-        self._requested_device, self._requested_world = device, (rank, world_size)
+        self.num_workers = None if num_workers is None else whole_number("num_workers", num_workers, 0)
+        self._feed, self._settings, self._requested_device = feed, settings, device
+        self._rank = None if rank is None else whole_number("rank", rank, 0)
+        self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
         self._progress = Progress()
         self._is_mid_pass = False
+        self._stats = Stats()
+        self._forget_passes()
+
+    def _forget_passes(self) -> None:
         self._current_pass: object = None
         self._passes: weakref.WeakSet[Workers] = weakref.WeakSet()
         self._buffers = BufferPool(_SPARE_BUFFERS)
 
     @property
+    def batch_size(self) -> int:
+        return self._feed.batch_size
+
+    @property
     def classes(self) -> list[str]:
-        """The class names, by label."""
-        return list(self._reader.description.classes)
+        """The class names, by label. Other people's tars have none."""
+        return list(self._settings.classes)
 
     @property
     def category_ids(self) -> list[Any]:
         """The source's category id for each label, or None for a class that only another split has."""
-        return [category and category["id"] for category in categories(self._reader)]
+        return [category and category["id"] for category in categories(self._reader_to_evaluate())]
 
     def coco_ground_truth(self) -> COCO:
         """Read the whole split's annotations, in the original images' frames, for `COCOeval`."""
-        return coco_ground_truth(self._reader)
+        return coco_ground_truth(self._reader_to_evaluate())
+
+    def _reader_to_evaluate(self) -> ShardReader:
+        if not isinstance(self._feed, ShardFeed) or isinstance(self._feed.reader, MixedReader):
+            raise LoaderError("A mix and other people's tars have no COCO categories. Evaluate on one built split.")
+        return self._feed.reader
 
     @property
     def epoch(self) -> int:
@@ -129,10 +91,12 @@ class Loader(webdataset.DataPipeline):
         """For frameworks that call `loader.sampler.set_epoch`."""
         return self
 
-    # Loaders are often made before the process group, so these wait for the first `len` or pass.
-    @cached_property
     def _world(self) -> World:
-        return World.resolve(*self._requested_world)
+        """Loaders are often made before the process group, so this is found out again until there are others."""
+        world = World.resolve(self._rank, self._world_size)
+        if world.size > 1:
+            self._rank, self._world_size = world.rank, world.size
+        return world
 
     @cached_property
     def _transfer(self) -> Transfer:
@@ -140,11 +104,14 @@ class Loader(webdataset.DataPipeline):
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
-        return len(self._steps(self._schedule(0)))
+        if (count := self._feed.count) is None:
+            raise TypeError("Tars without an index cannot be counted. Pass epoch_size=, or build them with a recipe.")
+        world = self._world()
+        return self._feed.schedule(count, 0, world).steps_of(world.rank)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass run `epoch` from its start, or from where a state that was just loaded left it."""
-        if _whole_number("epoch", epoch, 0) != self._progress.epoch or self._is_mid_pass:
+        if whole_number("epoch", epoch, 0) != self._progress.epoch or self._is_mid_pass:
             self._go_to(Progress(int(epoch)))
 
     def set_cls(self, cls: str | int | None) -> None:
@@ -156,8 +123,10 @@ class Loader(webdataset.DataPipeline):
         self._change_items(k=k)
 
     def _change_items(self, **changes: Any) -> None:
-        earlier, self._items = self._items, self._items.changed(**changes)
-        if self._items.identity != earlier.identity and self._progress.position:
+        if not isinstance(feed := self._feed, ShardFeed):
+            raise LoaderError("Tars without an index cannot serve graph matching. Build them with a recipe first.")
+        earlier, feed.items = feed.items, feed.items.changed(**changes)
+        if feed.items.identity != earlier.identity and self._progress.position:
             self._go_to(Progress(self._progress.epoch + 1))
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,15 +135,28 @@ class Loader(webdataset.DataPipeline):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue where `state` was saved."""
-        self._go_to(Progress.from_state(state, self._identity(), self._items.layout.count))
+        self._go_to(Progress.from_state(state, self._identity(), self._feed.count))
+
+    def _identity(self) -> dict[str, Any]:
+        grouping = {"grouped_batch_size": self.batch_size} if self._settings.values.group_by_aspect_ratio else {}
+        sizes = {"batch_size": self.batch_size, "world_size": self._world_size or world_size_now()}
+        return {**self._feed.identity, **self._settings.identity, **grouping, **sizes}
+
+    def stats(self, reset: bool = False) -> dict[str, float]:
+        """Return counts, and seconds by stage, since the loader was made or last `reset`.
+
+        `waiting` is the part of `elapsed` for which the training loop stood still. `reading`, `decoding` and
+        `transforms` are summed over threads: when `waiting` is high, the largest of them is the cause.
+        """
+        return self._stats.report(self._feed.counters(), reset)
 
     def close(self) -> None:
         """End any pass, and let go of files and spare memory."""
         for workers in list(self._passes):
             workers.close()
         self._buffers.close()
-        self._buffers = BufferPool(_SPARE_BUFFERS)
-        self._reader.close()
+        self._forget_passes()
+        self._feed.close()
 
     def __enter__(self) -> Self:
         return self
@@ -182,71 +164,64 @@ class Loader(webdataset.DataPipeline):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        local = ("_current_pass", "_passes", "_buffers", "_transfer")
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._forget_passes()
+
     def __iter__(self) -> Iterator[Any]:
-        if torch.utils.data.get_worker_info() is not None:
+        if _is_inside_data_loader():
             raise LoaderError(
-                "This loader is inside a DataLoader's worker, where its batches would be doubled or lost. It batches "
-                "and works in parallel by itself: iterate over it directly, or wrap a shardforge.Dataset."
+                "This loader is inside a DataLoader, where its batches would be doubled or lost. It batches and works "
+                "in parallel by itself: iterate over it directly, or wrap a shardforge.Dataset."
             )
         return self._pass()
-
-    def _identity(self) -> dict[str, Any]:
-        values = self._settings.values
-        grouping = {"grouped_batch_size": self.batch_size} if values.group_by_aspect_ratio else {}
-        return {**self._items.identity, "seed": values.seed, "shuffle": values.shuffle, **grouping}
 
     def _go_to(self, progress: Progress) -> None:
         self._progress, self._is_mid_pass, self._current_pass = progress, False, None
 
-    def _schedule(self, start: int) -> Schedule:
-        values, count, world_size = self._settings.values, self._items.layout.count, self._world.size
-        schedule = Schedule(
-            count, start, world_size, self.batch_size, values.shuffle, values.drop_last, values.pad_last
-        )
-        if start == 0 and not len(schedule):
-            raise LoaderError(
-                f"{count} items cannot fill a step of {world_size} × {self.batch_size if values.drop_last else 1}."
-                " Use fewer ranks, a smaller batch without drop_last, or pad_last=True."
-            )
-        return schedule
-
-    def _steps(self, schedule: Schedule) -> range:
-        """The steps in which this rank has a batch."""
-        return range(len(schedule) - (not schedule.positions(len(schedule) - 1, self._world.rank)))
-
     def _pass(self) -> Iterator[Any]:
-        if self._is_mid_pass or not len(self._schedule(self._progress.position)):
+        asked = counted = perf_counter()
+        if self._is_mid_pass:
             self._go_to(Progress(self._progress.epoch + 1))
-        values, epoch = self._settings.values, self._progress.epoch
-        schedule = self._schedule(self._progress.position)
-        steps = self._steps(schedule)
-        lanes = self._progress.lanes or self._world.size
-        grouping = Grouping(self.batch_size, self._items.aspect_ratio_groups) if values.group_by_aspect_ratio else None
-        order = Order(
-            self._items.layout, lanes, shuffle=values.shuffle, seed=values.seed, epoch=epoch, grouping=grouping
-        )
-        batcher = self._batcher()
+        start, world, batcher = self._progress, self._world(), self._batcher()
         self._current_pass = this_pass = object()
-        if not steps:
-            self._go_to(Progress(epoch + 1))
-
         threads = default_workers() if self.num_workers is None else self.num_workers
-        workers = Workers(threads)
+        # Enough batches to keep every thread busy while the oldest waits for its last sample.
+        in_flight = 2 + -(-threads // self.batch_size)
+        running: deque[tuple[Ticket, int, Progress]] = deque()
+        workers = Workers(threads, self._stats)
+
+        def submit(count: int) -> None:
+            started = perf_counter()
+            for step in islice(steps, count):
+                running.append((workers.submit(batcher.job(step, start.epoch)), len(step.positions), step.after))
+            self._stats.add(reading=perf_counter() - started)
+
         try:
             self._passes.add(workers)
-            jobs = (batcher.job(order, epoch, schedule.positions(step, self._world.rank)) for step in steps)
-            # Enough batches to keep every thread busy while the oldest waits for its last sample.
-            tickets = deque(map(workers.submit, islice(jobs, 2 + -(-threads // self.batch_size))))
-            for step in steps:
-                ready = [batcher.transfer.finish(workers.result(tickets.popleft()))]
-                tickets.extend(map(workers.submit, islice(jobs, 1)))
-                if step == steps[-1]:  # Some frameworks take len() batches and never ask again.
+            steps = self._feed.steps(start, world, in_flight, workers.cleanup)
+            submit(in_flight)
+            if not running:
+                self._go_to(Progress(start.epoch + 1))
+            while running:
+                ticket, items, after = running.popleft()
+                ready = [batcher.transfer.finish(workers.result(ticket))]
+                del ticket
+                submit(1)
+                if not running:  # Some frameworks take len() batches and never ask again.
                     workers.close()
                     if self._current_pass is this_pass:
-                        self._go_to(Progress(epoch + 1))
+                        self._go_to(Progress(start.epoch + 1))
                 elif self._current_pass is this_pass:
-                    self._progress, self._is_mid_pass = Progress(epoch, schedule.boundary(step + 1), lanes), True
+                    self._progress, self._is_mid_pass = after, True
+                now = perf_counter()
+                self._stats.add(batches=1, items=items, waiting=now - asked, elapsed=now - counted)
                 yield ready.pop()  # With no name for the batch here, its memory is free once the caller drops it.
+                asked, counted = perf_counter(), now
         finally:
             workers.close()
 
@@ -256,14 +231,7 @@ class Loader(webdataset.DataPipeline):
             getattr(torch, values.dtype), getattr(torch, values.memory_format), transfer.device.type != "cpu"
         )
         return Batcher(
-            self._items,
-            settings.collate,
-            settings.batch_stage,
-            image_format,
-            transfer,
-            self._buffers,
-            values.seed,
-            values.pad_last,
+            settings.collate, settings.batch_stage, image_format, transfer, self._buffers, values.seed, values.pad_last
         )
 
     iterator = iterator1 = __iter__
@@ -277,7 +245,9 @@ class Loader(webdataset.DataPipeline):
     append = compose = repeat = with_epoch = with_length = _refuse_stage
 
 
-def _whole_number(name: str, value: Any, lowest: int) -> int:
-    if not hasattr(value, "__index__") or value < lowest:
-        raise LoaderError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
-    return operator.index(value)
+def _is_inside_data_loader() -> bool:
+    """Without workers a DataLoader leaves no other trace than its frames, and still batches the batches."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
+        frame = frame.f_back
+    return frame is not None or torch.utils.data.get_worker_info() is not None

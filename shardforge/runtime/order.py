@@ -16,7 +16,7 @@ _BLOCK_BYTES = 1 << 20
 _WINDOW_BYTES = 512 << 20
 _MAX_WINDOW = 4096
 _MIN_BLOCKS_PER_WINDOW = 64
-_CACHED_STRETCHES = 1024
+_CACHED_STRETCHES_PER_LANE = 4
 _BLOCKS, _WINDOW, _BATCHES = range(3)
 
 
@@ -45,16 +45,28 @@ class Grouping:
 
 
 class Order:
-    """The order of one epoch. Unshuffled, each lane is a contiguous range of items."""
+    """The order of one epoch. Unshuffled, each lane is a contiguous range of items.
+
+    `lanes_in_use` sizes a cache. A rank reads one lane, unless the world size has changed in mid-epoch.
+    """
 
     def __init__(
-        self, layout: Layout, lanes: int, *, shuffle: bool, seed: int, epoch: int, grouping: Grouping | None = None
+        self,
+        layout: Layout,
+        lanes: int,
+        *,
+        shuffle: bool,
+        seed: int,
+        epoch: int,
+        grouping: Grouping | None = None,
+        lanes_in_use: int | None = None,
     ) -> None:
         self.layout, self.lanes = layout, lanes
         self._shuffle, self._key, self._grouping = shuffle, (seed, epoch), grouping
         batch_size = grouping.batch_size if grouping else 1
         self._stretch_length = -(-layout.window // batch_size) * batch_size
-        self._stretch = lru_cache(_CACHED_STRETCHES)(self._make_stretch)
+        self._last_stretch = max(layout.count // lanes // self._stretch_length - 1, 0)
+        self._stretch = lru_cache(_CACHED_STRETCHES_PER_LANE * (lanes_in_use or lanes))(self._make_stretch)
         if shuffle:
             blocks = -(-layout.count // layout.block)
             self._blocks = Permutation(blocks, *self._key, _BLOCKS)
@@ -71,10 +83,6 @@ class Order:
         index, lane = divmod(position, self.lanes)
         number = min(index // self._stretch_length, self._last_stretch)
         return self._stretch(lane, number), index - number * self._stretch_length
-
-    @property
-    def _last_stretch(self) -> int:
-        return max(self.layout.count // self.lanes // self._stretch_length - 1, 0)
 
     def _make_stretch(self, lane: int, number: int) -> np.ndarray:
         shortest, longer_lanes = divmod(self.layout.count, self.lanes)

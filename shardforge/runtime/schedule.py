@@ -28,6 +28,10 @@ class Schedule:
     def __len__(self) -> int:
         return -(-(self._stop - self.start) // (self.batch_size * self.world_size))
 
+    def steps_of(self, rank: int) -> int:
+        """Return the number of steps in which a rank has a batch."""
+        return len(self) and len(self) - (not self.positions(len(self) - 1, rank))
+
     def boundary(self, step: int) -> int:
         """Return the position at which `step` starts, on all ranks together."""
         position = min(self.start + step * self.batch_size * self.world_size, self._stop)

@@ -1,5 +1,6 @@
 """A loader's options: its arguments, over the defaults that the recipe left in the shards."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,16 +9,21 @@ from pydantic import ValidationError
 from shardforge.collate import Collate
 from shardforge.collate.choose import build_collate
 from shardforge.errors import LoaderError
+from shardforge.runtime.identity import identify
 from shardforge.shards.description import Description
 from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.transforms.batch import BatchStage
 from shardforge.transforms.compose import Compose
 
 _BUILT = ("transforms", "batch_transforms", "collate")
+_IN_STATE = {"seed", "shuffle", "drop_last", "pad_last", "fuse", "dtype", "memory_format"}
 
 
 class Settings:
-    """An argument that is None takes the recipe's value. `values` holds the plain options."""
+    """An argument that is None takes the recipe's value. `values` holds the plain options.
+
+    `identity` holds, as JSON values, the options that must be the same for a saved state to apply.
+    """
 
     def __init__(self, descriptions: list[Description], arguments: Mapping[str, Any]) -> None:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -37,7 +43,16 @@ class Settings:
             raise LoaderError("drop_last and pad_last contradict each other. Set one of them to False.")
 
         description = descriptions[0]
+        self.classes = description.classes
         self.transforms = Compose.of(chosen["transforms"], "transforms")
         self.batch_stage = BatchStage(chosen.get("batch_transforms", ()), description.classes)
         collate: Callable[[Any], Any] = build_collate(chosen.get("collate"), description.task)
         self.collate = collate.for_order(self.values.shuffle) if isinstance(collate, Collate) else collate
+        built = zip(_BUILT, (self.transforms, self.batch_stage.steps, self.collate), strict=True)
+        self.identity = self.values.model_dump(include=_IN_STATE) | {name: identify(each) for name, each in built}
+
+
+def whole_number(name: str, value: Any, lowest: int) -> int:
+    if not hasattr(value, "__index__") or value < lowest:
+        raise LoaderError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+    return operator.index(value)

@@ -4,9 +4,12 @@ import atexit
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from shardforge.errors import LoaderError
+from shardforge.runtime.stats import Stats
+from shardforge.storage.threads import OwnedThread, may_wait
 
 # A job yields (function, arguments) to have the function called on each argument in parallel, and is sent the results.
 Job = Generator[tuple[Callable[[Any], Any], Sequence[Any]], list[Any], Any]
@@ -27,16 +30,15 @@ class Ticket:
 
 
 class Workers:
-    """With no threads, `result` does the work itself."""
+    """With no threads, `result` does the work itself. `cleanup` ends whatever the jobs may be waiting for."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, stats: Stats) -> None:
+        self.cleanup, self._stats, self._stop = ExitStack(), stats, threading.Event()
         self._lock = threading.RLock()
         self._has_work, self._has_result = threading.Condition(self._lock), threading.Condition(self._lock)
         self._tickets: list[Ticket] = []
         self._is_closed = False
-        self._threads = [
-            threading.Thread(target=self._serve, name=f"shardforge-{n}", daemon=True) for n in range(count)
-        ]
+        self._threads = [OwnedThread(self._serve, f"shardforge-{n}", self._stop) for n in range(count)]
         _running.add(self)
         for thread in self._threads:
             thread.start()
@@ -52,7 +54,7 @@ class Workers:
         """Wait for what the job returns, or raise what it raised."""
         while not self._threads and not ticket.is_done and not self._is_closed:
             ticket.helpers += 1
-            self._help(ticket)
+            self._stats.measure(self._help, ticket)
         with self._lock:
             self._has_result.wait_for(lambda: ticket.is_done or self._is_closed)
         if self._is_closed:
@@ -68,13 +70,15 @@ class Workers:
             self._tickets.clear()
             self._has_work.notify_all()
             self._has_result.notify_all()
-        if threading.current_thread() not in self._threads:  # The garbage collector can close a pass from any thread.
+        self._stop.set()
+        self.cleanup.close()
+        if may_wait():
             for thread in self._threads:
                 thread.join()
 
     def _serve(self) -> None:
         while ticket := self._claim():
-            self._help(ticket)
+            self._stats.measure(self._help, ticket)
             del ticket  # An idle thread must not keep a batch's memory from being used again.
 
     def _claim(self) -> Ticket | None:

@@ -26,10 +26,10 @@ class World:
         """Fill in what is not given, from `torch.distributed` or else the launcher's variables."""
         if size == 1:
             return cls(rank or 0, 1)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if _has_process_group():
             found_rank, found_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
             return cls(found_rank if rank is None else rank, size or found_size)
-        size = size or _from_environment("WORLD_SIZE") or 1
+        size = size or world_size_now()
         rank = _from_environment("RANK") if rank is None else rank
         if rank is None and size > 1:
             raise LoaderError(
@@ -37,6 +37,14 @@ class World:
                 "Start torch.distributed before using the loader, or pass rank= and world_size=."
             )
         return cls(rank or 0, size)
+
+
+def world_size_now() -> int:
+    return torch.distributed.get_world_size() if _has_process_group() else _from_environment("WORLD_SIZE") or 1
+
+
+def _has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def default_workers() -> int:

@@ -31,7 +31,7 @@ class Shard(NamedTuple):
 class Span(NamedTuple):
     """Neighbouring samples of one shard. `data` starts at `offset` in it."""
 
-    index: ShardIndex
+    rows: ShardIndex
     offset: int
     data: memoryview
 
@@ -120,5 +120,5 @@ def _checked(shard: Shard, read: Callable[[int, int], bytes]) -> ShardIndex:
 
 
 def _is_whole(span: Span, row: int) -> bool:
-    start, end = span.index.extent(row)
-    return xxh3_64_intdigest(span.data[start - span.offset : end - span.offset]) == span.index.row(row)[1]
+    start, end = span.rows.extent(row)
+    return xxh3_64_intdigest(span.data[start - span.offset : end - span.offset]) == span.rows.row(row)[1]

@@ -19,7 +19,7 @@ from shardforge.shards.description import Description
 from shardforge.shards.fetching import Fetcher, Span
 from shardforge.shards.index import BLOCK, ROW, ShardIndex, damaged, padded
 from shardforge.shards.listing import Listing, find_parts
-from shardforge.storage.cache import Cache
+from shardforge.storage.cache import Cache, Content
 from shardforge.storage.reading import Storage, Urls
 from shardforge.storage.threads import map_ahead
 from shardforge.storage.urls import is_remote, shown
@@ -39,13 +39,15 @@ class ShardReader:
     span that holds a sample, or None if nobody foresaw its use.
     """
 
-    def __init__(self, urls: Urls, storage: Storage | None = None, cache: Cache | None = None) -> None:
+    def __init__(self, urls: Any, storage: Storage | None = None, cache: Cache | None = None) -> None:
         self.fetcher = Fetcher(storage or Storage(), cache)
         self.is_far = cache is not None
         self.shards = Listing()
         self.descriptions: list[Description] = []
         self._starts = [0]
         self._open(urls)
+        if cache:
+            cache.claim(Content(entry.index_xxh3, entry.bytes) for entry in self.shards.entries)
         self._forget()
 
     def _open(self, urls: Any) -> None:
@@ -114,7 +116,7 @@ class ShardReader:
         shard, row = self.locate(number)
         if span is None and self.is_far:
             span = ((planned := self.planned) and planned(number)) or self.fetch(range(number, number + 1))
-        index = self.index(shard) if span is None else span.index
+        index = self.index(shard) if span is None else span.rows
         offset, checksum, image_bytes, pickle_bytes, width, height, codec, _ = index.row(row)
         pickle_at = 2 * BLOCK + padded(image_bytes)
         if span is None:

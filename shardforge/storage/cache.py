@@ -12,7 +12,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -59,6 +59,13 @@ class Cache:
         except OSError as error:
             raise StorageError(f"cache_dir {self._folder} cannot be used ({error.strerror}). Choose another.") from None
 
+    def claim(self, contents: Iterable[Content]) -> None:
+        """Mark a dataset's copies as used, or after a restart its other shards would push them out."""
+        present = {f"{self._folder}/{name}" for name in os.listdir(self._folder)}
+        for path in present.intersection(map(self._path, contents)):
+            with suppress(OSError):
+                os.utime(path)
+
     def read(self, content: Content, offset: int, length: int) -> bytes:
         """Return what the copy holds there, unchecked, or nothing."""
         with suppress(OSError), open(self._path(content), "rb", buffering=0) as file:
@@ -80,7 +87,7 @@ class Cache:
                 _logger.warning("The cache in %s cannot be written (%s).", self._folder, error.strerror)
 
     def _path(self, content: Content) -> str:
-        return os.path.join(self._folder, f"{xxh3_128_hexdigest(repr(tuple(content)).encode())}.sfcache")
+        return f"{self._folder}/{xxh3_128_hexdigest(ascii(tuple(content)).encode())}.sfcache"
 
     def _admit(self, path: str, size: int) -> bool:
         with self._admitting:

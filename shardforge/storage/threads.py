@@ -28,6 +28,11 @@ def pause(seconds: float) -> bool:
     return not (thread.stop if isinstance(thread, OwnedThread) else threading.Event()).wait(seconds)
 
 
+def may_wait() -> bool:
+    """The garbage collector can close a pass in one of our threads, which the others may be waiting for."""
+    return not isinstance(threading.current_thread(), OwnedThread)
+
+
 class Pool:
     """Runs calls in the order given. Unlike ThreadPoolExecutor, it holds up no exit for queued calls or retries."""
 
@@ -57,7 +62,7 @@ class Pool:
             self._stop.set()
             for _ in self._threads:
                 self._calls.put(None)
-        if threading.current_thread() not in self._threads:  # The garbage collector can close a pass from any thread.
+        if may_wait():
             for thread in self._threads:
                 thread.join()
 

@@ -1,0 +1,99 @@
+"""`shardforge.loader`: from URLs and options to the loader that suits them."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from shardforge.collate.choose import CollateSpec
+from shardforge.errors import LoaderError
+from shardforge.runtime.feed import Feed, ShardFeed
+from shardforge.runtime.items import Items, SampleMaker
+from shardforge.runtime.loader import Loader
+from shardforge.runtime.mixing import Mix, MixedReader, MixedSamples
+from shardforge.runtime.settings import Settings, whole_number
+from shardforge.runtime.tar_feed import TarFeed, find_tars
+from shardforge.runtime.tar_samples import TarCollate
+from shardforge.runtime.tasks import items_for
+from shardforge.shards.description import Description
+from shardforge.shards.listing import is_foreign
+from shardforge.shards.reader import ShardReader
+from shardforge.storage.cache import open_cache
+from shardforge.storage.reading import Storage, Urls
+from shardforge.storage.remote import StorageOptions
+from shardforge.transforms.compose import Steps
+
+
+def loader(
+    urls: Urls | Mix,
+    batch_size: int = 1,
+    *,
+    transforms: Steps | None = None,
+    batch_transforms: Steps | None = None,
+    collate: CollateSpec | None = None,
+    pairs: Mapping[str, Any] | None = None,
+    shuffle: bool | None = None,
+    seed: int | None = None,
+    drop_last: bool | None = None,
+    pad_last: bool | None = None,
+    group_by_aspect_ratio: bool | None = None,
+    fuse: bool | None = None,
+    dtype: torch.dtype | str | None = None,
+    memory_format: torch.memory_format | str | None = None,
+    epoch_size: int | None = None,
+    num_workers: int | None = None,
+    device: torch.device | str | int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_limit: int | str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Loader:
+    """Return the batches of a built split. Each pass over the result is one epoch.
+
+    `urls` is a split's folder, its manifest, a tar, a glob, a brace pattern, or a list of these, local or remote; or a
+    `mix`. An option left as None takes the recipe's value. docs/loader.md and docs/distributed.md describe them all.
+    """
+    arguments = {
+        "transforms": transforms,
+        "batch_transforms": batch_transforms,
+        "collate": collate,
+        "pairs": pairs,
+        "shuffle": shuffle,
+        "seed": seed,
+        "drop_last": drop_last,
+        "pad_last": pad_last,
+        "group_by_aspect_ratio": group_by_aspect_ratio,
+        "fuse": fuse,
+        "dtype": dtype,
+        "memory_format": memory_format,
+    }
+    batch_size = whole_number("batch_size", batch_size, 1)
+    epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
+    storage = Storage(storage_options)
+    feed: Feed
+    if not isinstance(urls, Mix) and (urls := storage.expand(urls)) and is_foreign(urls[0], storage):
+        if cache_dir is not None or cache_limit is not None:
+            raise LoaderError("These tars have no checksums, so a cached copy could not be trusted. Drop cache_dir.")
+        arguments["collate"] = collate or TarCollate()
+        settings = Settings([Description(task="classification", classes=[])], arguments)
+        feed = TarFeed(settings.values, batch_size, storage, find_tars(urls, storage), settings.transforms, epoch_size)
+    else:
+        reader = (MixedReader if isinstance(urls, Mix) else ShardReader)(
+            urls, storage, open_cache(cache_dir, cache_limit)
+        )
+        settings = Settings(reader.descriptions, arguments)
+        feed = ShardFeed(settings.values, batch_size, reader, _items(reader, settings, epoch_size))
+    return Loader(feed, settings, num_workers, device, rank, world_size)
+
+
+def _items(reader: ShardReader, settings: Settings, epoch_size: int | None) -> Items:
+    maker = SampleMaker(reader, settings.transforms, settings.values.fuse)
+    if isinstance(reader, MixedReader):
+        return MixedSamples(maker, settings.values, epoch_size)
+    if epoch_size is not None:
+        raise LoaderError(
+            "An epoch of one split holds each item once. For an epoch_size, give shardforge.mix([split])."
+        )
+    return items_for(maker, settings.values)

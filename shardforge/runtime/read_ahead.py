@@ -1,0 +1,115 @@
+"""Fetching the samples of coming steps before they are needed, in long requests and in bounded memory."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TypeVar
+
+from shardforge.shards.fetching import Span
+from shardforge.shards.reader import ShardReader
+from shardforge.storage.threads import Pool
+
+T = TypeVar("T")
+
+_PARALLEL_REQUESTS = 64
+_AHEAD_BYTES, _AHEAD_SAMPLES = 128 << 20, 4096
+# A shuffled window of blocks, and those ahead of it. Past this, samples are fetched singly, for each use.
+_KEPT_BYTES = 704 << 20
+
+
+@dataclass(slots=True)
+class _Request:
+    numbers: range
+    size: int
+    span: Future[Span]
+    promised_to: int = 0
+
+
+class ReadAhead:
+    """A request takes along the neighbours that the next `horizon` steps need, and nothing that they do not.
+
+    `reads` gives the samples of each step. When a step starts, the one `in_flight` before it must have finished.
+    """
+
+    def __init__(self, reader: ShardReader, reads: Iterator[list[int]], horizon: int, in_flight: int) -> None:
+        self._reader, self._reads, self._horizon, self._in_flight = reader, reads, horizon, in_flight
+        self._ahead_samples = min(_AHEAD_BYTES * len(reader) // reader.size, _AHEAD_SAMPLES)
+        self._known: dict[int, list[int]] = {}
+        self._last_step: dict[int, int] = {}
+        self._requests: dict[int, _Request] = {}
+        self._expiring: defaultdict[int, list[_Request]] = defaultdict(list)
+        self._unstarted: deque[int] = deque()
+        self._next_known = self._next_requested = self._next_started = self._samples_ahead = self._held_bytes = 0
+        self._pool = Pool(_PARALLEL_REQUESTS)
+        reader.planned = self._span
+
+    def before_each(self, steps: Iterator[T]) -> Iterator[T]:
+        """Pass the steps on, each once its samples have been asked for."""
+        for step in steps:
+            self._advance()
+            yield step
+
+    def _advance(self) -> None:
+        self._retire(self._next_started - self._in_flight)
+        while not self._unstarted or self._samples_ahead < self._ahead_samples:
+            self._look_to(self._next_requested + self._horizon)
+            if (numbers := self._known.get(self._next_requested)) is None:
+                break
+            for number in numbers:
+                request = self._requests.get(number) or self._request(number, self._next_requested)
+                request.promised_to = self._next_requested
+            self._unstarted.append(len(numbers))
+            self._samples_ahead += len(numbers)
+            self._next_requested += 1
+        self._samples_ahead -= self._unstarted.popleft()
+        self._next_started += 1
+
+    def close(self) -> None:
+        if self._reader.planned == self._span:
+            self._reader.planned = None
+        self._pool.close()
+        self._requests, self._expiring = {}, defaultdict(list)
+
+    def _span(self, number: int) -> Span | None:
+        request = self._requests.get(number)
+        return request.span.result() if request else None
+
+    def _look_to(self, step: int) -> None:
+        while self._next_known <= step and (numbers := next(self._reads, None)) is not None:
+            self._known[self._next_known] = numbers
+            self._last_step.update(dict.fromkeys(numbers, self._next_known))
+            self._next_known += 1
+
+    def _request(self, number: int, step: int) -> _Request:
+        in_shard, sample_bytes, longest = self._reader.surroundings(number)
+        longest = longest if self._held_bytes < _KEPT_BYTES else 1
+        start, stop = number, number + 1
+        while stop - start < longest and stop < in_shard.stop and self._is_wanted(stop, step):
+            stop += 1
+        while stop - start < longest and start > in_shard.start and self._is_wanted(start - 1, step):
+            start -= 1
+        numbers = range(start, stop)
+        request = _Request(numbers, len(numbers) * sample_bytes, self._pool.submit(self._reader.fetch, numbers))
+        self._requests.update(dict.fromkeys(numbers, request))
+        self._held_bytes += request.size
+        self._expiring[step].append(request)
+        return request
+
+    def _is_wanted(self, number: int, step: int) -> bool:
+        return self._last_step.get(number, -1) >= step and number not in self._requests
+
+    def _retire(self, step: int) -> None:
+        for request in self._expiring.pop(step, ()):
+            last = request.promised_to
+            if len(request.numbers) > 1 or self._held_bytes < _KEPT_BYTES:
+                last = max(self._last_step.get(number, step) for number in request.numbers)
+            if last > step:
+                self._expiring[last].append(request)
+                continue
+            self._held_bytes -= request.size
+            for number in request.numbers:
+                self._requests.pop(number, None)
+        for number in self._known.pop(step, ()):
+            if self._last_step.get(number) == step:
+                del self._last_step[number]

@@ -1,0 +1,115 @@
+"""The samples of tars that have no index, in an order that timing cannot change."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from itertools import islice
+from typing import NamedTuple
+
+from shardforge.errors import ShardError
+from shardforge.shards.foreign import forwards, walk
+from shardforge.storage.reading import Storage, Version
+from shardforge.storage.streams import open_stream
+from shardforge.storage.threads import Pool, may_wait
+from shardforge.storage.urls import shown
+from shardforge.transforms.rng import Rng
+
+_OPEN_TARS = 4
+_CHUNK_BYTES, _CHUNK_SAMPLES = 8 << 20, 512
+_BUFFER_BYTES, _BUFFER_SAMPLES = 512 << 20, 4096
+_OUR_KEY = re.compile(r"[0-9a-f]{32}")
+
+
+class Tar(NamedTuple):
+    """A command has no `version`."""
+
+    url: str
+    version: Version | None
+
+
+class RawSample(NamedTuple):
+    tar: str
+    key: str
+    members: dict[str, bytes]
+    size: int
+
+
+class TarStreams:
+    """Reads a few tars at a time, each a chunk ahead of need, until `cleanup` closes."""
+
+    def __init__(self, storage: Storage, cleanup: ExitStack) -> None:
+        self._storage, self._pool = storage, Pool(_OPEN_TARS)
+        self._open: set[ExitStack] = set()
+        cleanup.callback(self._close)
+
+    def samples(self, tars: Iterable[Tar], rng: Rng | None) -> Iterator[RawSample]:
+        """Yield samples as stored or, with `rng`, from the open tars in turn and through a shuffle buffer."""
+        return self._in_turn(tars, False) if rng is None else _shuffled(self._in_turn(tars, True), rng)
+
+    def _in_turn(self, tars: Iterable[Tar], alternate: bool) -> Iterator[RawSample]:
+        waiting = map(self._start, tars)
+        running = deque(islice(waiting, _OPEN_TARS))
+        while running:
+            if (sample := next(running[0], None)) is None:
+                running.popleft()
+                running.extend(islice(waiting, 1))
+            else:
+                running.rotate(-alternate)
+                yield sample
+
+    def _start(self, tar: Tar) -> Iterator[RawSample]:
+        chunks = self._chunks(tar)
+
+        def samples(coming: Future[list[RawSample]]) -> Iterator[RawSample]:
+            while chunk := coming.result():
+                coming = self._pool.submit(next, chunks, [])
+                yield from chunk
+
+        return samples(self._pool.submit(next, chunks, []))
+
+    def _chunks(self, tar: Tar) -> Iterator[list[RawSample]]:
+        name, chunk, chunk_bytes = shown(tar.url), [], 0
+        with ExitStack() as stack:
+            self._open.add(stack)
+            stream = stack.enter_context(open_stream(self._storage, *tar))
+            for key, found in walk(name, forwards(stream), lambda extension: True):
+                members = {extension: member.data or b"" for extension, member in found.items()}
+                if _OUR_KEY.fullmatch(key) and b"shardforge.structures" in members.get("pkl", b""):
+                    raise ShardError(
+                        f"{name} is a shardforge shard, but was cut short, compressed, piped or listed among other "
+                        "tars, so its index cannot be used. Give the whole shards, by path or URL."
+                    )
+                chunk.append(RawSample(name, key, members, sum(map(len, members.values()))))
+                chunk_bytes += chunk[-1].size
+                if chunk_bytes >= _CHUNK_BYTES or len(chunk) == _CHUNK_SAMPLES:
+                    yield chunk
+                    chunk, chunk_bytes = [], 0
+        self._open.discard(stack)
+        yield chunk
+
+    def _close(self) -> None:
+        self._pool.close()
+        while self._open and may_wait():  # Otherwise they may be in use, and close when they are collected.
+            self._open.pop().close()
+
+
+def _shuffled(samples: Iterator[RawSample], rng: Rng) -> Iterator[RawSample]:
+    buffer: list[RawSample] = []
+    held = 0
+
+    def take() -> RawSample:
+        nonlocal held
+        place = rng.integers(len(buffer))
+        buffer[place], buffer[-1] = buffer[-1], buffer[place]
+        held -= buffer[-1].size
+        return buffer.pop()
+
+    for sample in samples:
+        buffer.append(sample)
+        held += sample.size
+        while held > _BUFFER_BYTES or len(buffer) > _BUFFER_SAMPLES:
+            yield take()
+    while buffer:
+        yield take()
