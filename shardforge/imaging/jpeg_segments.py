@@ -30,10 +30,10 @@ class Segment(NamedTuple):
         return self.marker > _JFIF or self.marker == _COMMENT
 
 
-def segments(data: bytes) -> Iterator[Segment]:
-    """Yield the segments of the file's first image, passing over stray bytes between them."""
+def segments(data: bytes, with_scans: bool = True) -> Iterator[Segment]:
+    """Yield the segments of the file's first image, or those before its first scan, passing over stray bytes."""
     found = _MARKER.search(data, 2)
-    while found and (marker := found[0][1]) != _END:
+    while found and (marker := found[0][1]) != _END and (with_scans or marker != SCAN):
         start = found.end() + 2
         stop = start + max(int.from_bytes(data[start - 2 : start]) - 2, 0)
         payload = data[start:stop]

@@ -3,14 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, NoReturn
 
-from shardforge.errors import MissingFileError, suggest
+from shardforge.errors import MissingFileError, ShardforgeError, SourceError, suggest
 from shardforge.imaging.decode import Picture
 from shardforge.structures import DataSample
+
+MAX_FILE_BYTES = 1 << 32
 
 
 @dataclass(slots=True)
@@ -22,15 +25,14 @@ class Entry(ABC):
 
     def read(self) -> bytes:
         """Return the encoded image."""
-        with open(self.path, "rb") as file:
-            return file.read()
+        return read_file(self.path, "image")
 
     def files(self) -> Sequence[str]:
         """Return every file that `read` and `sample` open."""
         return (self.path,)
 
     def content(self) -> Any:
-        """Return, as JSON values, all that the sample depends on besides `files`, the labels and the source's options.
+        """Return all that the sample depends on besides `files`, the labels and the options, as JSON values or bytes.
 
         A rebuild keeps a sample whose files and content are unchanged. None means unknown, so it is compiled again.
         """
@@ -43,6 +45,22 @@ class Entry(ABC):
         `labels[i]` is the recipe-wide number of the catalog's class i. What is dropped or changed goes in `counts`. A
         meta field `sampling` is not pickled: it goes into the shard's index, as JSON, for samplers to read.
         """
+
+
+@dataclass(slots=True)
+class BadEntry(Entry):
+    """A sample that is known to be faulty when it is listed. It fails when read, so that the others can go on."""
+
+    error: ShardforgeError
+
+    def read(self) -> NoReturn:
+        raise self.error
+
+    def files(self) -> Sequence[str]:
+        return ()
+
+    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> NoReturn:
+        raise self.error
 
 
 @dataclass
@@ -62,9 +80,9 @@ class Catalog:
 class Source(ABC):
     """A dataset format. Register a subclass in the group "sources"."""
 
-    task: ClassVar[str]
-    """Names the default collate: "classification" or "detection"."""
-    sorts_classes: ClassVar[bool] = False
+    task: str
+    """Names the default collate, such as "classification", "detection" or "segmentation"."""
+    sorts_classes: bool = False
     """Whether classes are numbered in the order of their names, not as the files list them."""
 
     @abstractmethod
@@ -89,3 +107,27 @@ def key_prefix(root: Path, folder: Path) -> str:
     """Return what the keys of files in `folder` start with. Outside the root, that is the folder's name alone."""
     relative = folder.relative_to(root) if folder.is_relative_to(root) else Path(folder.name)
     return "".join(f"{part}/" for part in relative.parts)
+
+
+def read_file(path: str | Path, what: str, max_bytes: int = MAX_FILE_BYTES) -> bytes:
+    """Return a file's bytes, or raise an error that names it."""
+    try:
+        with open(path, "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) > max_bytes:
+                raise SourceError(f"The {what} {path} has {size:,} bytes, which is over the limit of {max_bytes:,}.")
+            return file.read()
+    except FileNotFoundError:
+        raise MissingFileError(f"The {what} {path} does not exist. Restore it, or unlist it.") from None
+    except OSError as error:
+        raise SourceError(f"The {what} {path} cannot be read: {error.strerror}.") from None
+
+
+@contextmanager
+def blame(place: object) -> Iterator[None]:
+    """Turn a plain ValueError into a SourceError that starts with `place`."""
+    try:
+        yield
+    except ShardforgeError:
+        raise
+    except ValueError as error:
+        raise SourceError(f"{place}: {error}.") from None

@@ -1,23 +1,35 @@
 """COCO's JSON format: boxes, and optionally masks and keypoints."""
 
-import json
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
+from xxhash import xxh3_128_digest
 
-from shardforge.errors import SourceError
-from shardforge.imaging.decode import Picture
+from shardforge.errors import ShardforgeError, SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
-from shardforge.sources.base import Catalog, Entry, Source, existing, key_prefix
-from shardforge.sources.coco_masks import segmentation_runs
-from shardforge.structures import DataSample, InstanceData, RunLengthMasks
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
+from shardforge.sources.coco_entry import CocoImage, FileRules, mirrored_keypoints
+from shardforge.sources.coco_file import (
+    NULL,
+    Annotation,
+    Content,
+    Image,
+    Outline,
+    Positions,
+    is_empty,
+    parse,
+    read_categories,
+)
+from shardforge.sources.files import ImageFinder
+from shardforge.sources.objects import MAX_KEYPOINTS
+from shardforge.sources.orientation import Exif
+
+_decode_box = msgspec.json.Decoder(tuple[float, float, float, float]).decode
 
 
 @register(group=SOURCES)
@@ -25,7 +37,8 @@ from shardforge.structures import DataSample, InstanceData, RunLengthMasks
 class Coco(Source):
     """The images in the folder `images`, as the file `annotations` describes them.
 
-    `keypoints` defaults to whether the file has any. `drop_empty` leaves out images that have no annotation.
+    `keypoints` defaults to whether the file has any. `drop_empty` leaves out images that have no annotation. `crowd`
+    says whether annotations marked `iscrowd` are regions to ignore or objects to keep.
     """
 
     task = "detection"
@@ -35,138 +48,164 @@ class Coco(Source):
     masks: bool = False
     keypoints: bool | None = None
     drop_empty: bool = False
-    exif: Literal["auto", "apply", "ignore"] = "auto"
+    exif: Exif = "auto"
+    crowd: Literal["auto", "ignore", "keep"] = "auto"
 
     def scan(self, root: Path) -> Catalog:
         path = existing(root, self.annotations, "annotation file")
-        try:
-            content = json.loads(path.read_bytes())
-            categories = content["categories"]
-            names = [str(category["name"]) for category in categories]
-            numbers = {category["id"]: number for number, category in enumerate(categories)}
-            by_image: dict[Any, list[dict[str, Any]]] = {image["id"]: [] for image in content["images"]}
-            counts: Counter[str] = Counter()
-            for annotation in content.get("annotations", ()):
-                if annotation["image_id"] not in by_image:
-                    counts["annotations dropped: image not listed"] += 1
-                elif not annotation.get("bbox"):
-                    counts["annotations dropped: no box"] += 1
-                else:
-                    by_image[annotation["image_id"]].append(annotation)
-        except (KeyError, TypeError, ValueError) as error:
-            problem = f"an entry lacks {error}" if isinstance(error, KeyError) else error
-            raise SourceError(f"{path} is not a COCO annotation file: {problem}.") from None
-        points = max((len(each.get("keypoints", ())) // 3 for group in by_image.values() for each in group), default=0)
-        if self.keypoints and not points:
+        categories = read_categories(path, parse(path, Outline))
+        counts: Counter[str] = Counter()
+        entries = self._entries(root, path, categories, counts)
+        return Catalog([each["name"] for each in categories], entries, {}, {"categories": categories}, counts)
+
+    def _entries(
+        self, root: Path, path: Path, categories: list[dict[str, Any]], counts: Counter[str]
+    ) -> Iterator[Entry]:
+        folder = existing(root, self.images, "image folder")
+        content = parse(path, Content)
+        if read_categories(path, content) != categories:
+            raise SourceError(f"{path} changed while it was being read. Build again.")
+        rules = self._rules(path, categories, content.annotations or [])
+        images = _distinct(content.images, counts)
+        groups = _by_image(path, images, content.annotations or [], counts)
+        del content
+        files = ImageFinder(folder).find_all((image.file_name for image in images), path)
+        id_uses, file_uses = Counter(image.id for image in images), Counter(files)
+        prefix, base = key_prefix(root, folder), f"{folder}/"
+
+        groups.reverse()
+        for position, (image, file) in enumerate(zip(images, files)):
+            annotations = groups.pop()  # Each is freed as soon as its entry has what it needs.
+            if self.drop_empty and not any(map(_locates, annotations)) and id_uses[image.id] == 1:
+                counts["images dropped: no annotation"] += 1
+            elif isinstance(file, str) and image.id is not None and id_uses[image.id] == file_uses[file] == 1:
+                self._prune(annotations, rules)
+                record = msgspec.json.encode((image.id, image.height, image.width, annotations))
+                yield CocoImage(prefix + file, base + file, record, rules)
+            else:
+                error = _fault(path, image, file, id_uses[image.id])
+                yield BadEntry(f"{prefix}{image.file_name} (images[{position}])", base + image.file_name, error)
+
+    def _prune(self, annotations: list[Annotation], rules: FileRules) -> None:
+        for each in annotations:
+            each.image_id = None
+            if rules.flip_indices is None:
+                each.keypoints = NULL
+            if each.segmentation is not NULL and (
+                is_empty(each.segmentation) or (not self.masks and _needs_no_mask(each))
+            ):
+                each.segmentation = NULL
+
+    def _rules(self, path: Path, categories: list[dict[str, Any]], annotations: list[Annotation]) -> FileRules:
+        self._check_annotations(path, annotations)
+        names = [_keypoint_names(each) for each in categories]
+        given = (each.keypoints for each in annotations if each.keypoints is not NULL and not is_empty(each.keypoints))
+        first = None if self.keypoints is False else next(given, None)
+        if self.keypoints and first is None:
             raise SourceError(f"{path} has no keypoints. Use a file such as person_keypoints_train2017.json.")
-        points *= self.keypoints is not False
-        shared = _File(
-            path, self, numbers, np.array([_mirrored(each.get("keypoints", ()), points) for each in categories])
+        points = 0
+        if first is not None:
+            points = max(map(len, names)) or max(bytes(each).count(b",") // 3 + 1 for each in (first, *given))
+        if points > MAX_KEYPOINTS:
+            raise SourceError(f"{path} has {points:,} keypoints for one object, and the limit is {MAX_KEYPOINTS:,}.")
+        ids = [each["id"] for each in categories]
+        return FileRules(
+            path=str(path),
+            exif=self.exif,
+            masks=self.masks,
+            keeps_crowds=self.crowd == "keep",
+            class_numbers=Positions(ids),
+            named_keypoints=[len(each) for each in names],
+            flip_indices=np.array([mirrored_keypoints(each, points) for each in names]) if points else None,
+            digest=xxh3_128_digest(msgspec.json.encode((ids, names, points))),
         )
 
-        def entries() -> Iterator[Entry]:
-            folder = existing(root, self.images, "image folder")
-            prefix = key_prefix(root, folder)
-            for image in content["images"]:
-                if by_image[image["id"]] or not self.drop_empty:
-                    name = image["file_name"]
-                    yield _CocoImage(prefix + name, os.path.join(folder, name), image, by_image[image["id"]], shared)
-                else:
-                    counts["images dropped: no annotation"] += 1
-
-        return Catalog(names, entries(), class_facts={"categories": categories}, counts=counts)
-
-
-@dataclass
-class _File:
-    path: Path
-    source: Coco
-    class_numbers: dict[Any, int]
-    flip_indices: np.ndarray
-
-
-@dataclass(slots=True)
-class _CocoImage(Entry):
-    record: dict[str, Any]
-    annotations: list[dict[str, Any]]
-    file: _File
-
-    def content(self) -> Any:
-        return self.record, self.annotations
-
-    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
-        try:
-            image = self._pixels(picture)
-            objects, crowds = (
-                self._instances(
-                    [each for each in self.annotations if bool(each.get("iscrowd")) == crowd], image, labels, counts
-                )
-                for crowd in (False, True)
+    def _check_annotations(self, path: Path, annotations: list[Annotation]) -> None:
+        """Refuse a file from which every sample would come out without its objects."""
+        if not annotations:
+            return
+        if not any(map(_locates, annotations)):
+            raise SourceError(f"No annotation in {path} has a `bbox` or a `segmentation`. Use an instances file.")
+        if self.masks and all(is_empty(each.segmentation) for each in annotations):
+            raise SourceError(f"No annotation in {path} has a `segmentation`. Set `masks: false` in the source.")
+        if self.crowd != "auto":
+            return
+        wanted = (each for each in annotations if not (self.masks and is_empty(each.segmentation)))
+        # CVAT marks whatever was painted with a brush as a crowd, and gives every annotation this attribute.
+        described = (each for each in annotations if each.attributes is not NULL and each.iscrowd)
+        if all(map(_is_crowd, wanted)) or any(_is_painted_in_cvat(each) for each in described):
+            raise SourceError(
+                f"{path} marks every mask with iscrowd=1, as CVAT does, so they would be left out of training. Set "
+                "`crowd: keep` in the source to keep them as objects, or `crowd: ignore` if they are crowd regions."
             )
-        except (KeyError, TypeError, ValueError) as error:
-            problem = f"an annotation lacks {error}" if isinstance(error, KeyError) else error
-            raise SourceError(f"{self.file.path}, image {self.record['id']} ({self.key}): {problem}.") from None
-        meta = {"img_id": self.record["id"]}
-        return DataSample(metainfo=meta, image=image, gt_instances=objects, ignored_instances=crowds)
 
-    def _pixels(self, picture: Picture) -> np.ndarray:
-        exif, recorded = self.file.source.exif, (self.record.get("height"), self.record.get("width"))
-        image = picture.pixels if exif == "ignore" else picture.upright()
-        if exif == "auto" and picture.orientation != 1 and not recorded == image.shape[:2] != picture.pixels.shape[:2]:
-            raise ValueError(
-                f"it has EXIF orientation {picture.orientation}, and nothing shows whether it was annotated upright. "
-                "Set `exif: apply` in the source if it was, or `exif: ignore` if not"
+
+def _keypoint_names(category: dict[str, Any]) -> list[Any]:
+    return names if isinstance(names := category.get("keypoints"), list) else []
+
+
+def _locates(annotation: Annotation) -> bool:
+    return not (is_empty(annotation.bbox) and is_empty(annotation.segmentation))
+
+
+def _is_crowd(annotation: Annotation) -> bool:
+    return str(annotation.iscrowd).strip().lower() in ("1", "1.0", "true")
+
+
+def _is_painted_in_cvat(annotation: Annotation) -> bool:
+    is_rle = bytes(annotation.segmentation).startswith(b"{")
+    return is_rle and _is_crowd(annotation) and b'"occluded"' in bytes(annotation.attributes)
+
+
+def _needs_no_mask(annotation: Annotation) -> bool:
+    """Whether the box and the area are plainly there, so that the segmentation need not be kept."""
+    try:
+        is_turned = annotation.attributes is not NULL and b'"rotation"' in bytes(annotation.attributes)
+        return _decode_box(annotation.bbox)[2] > 0 and annotation.area > 0 and not is_turned
+    except (TypeError, ValueError):
+        return False
+
+
+def _distinct(images: list[Image], counts: Counter[str]) -> list[Image]:
+    distinct: dict[tuple[Any, str], Image] = {}
+    for image in images:
+        # LVIS gives only the URL.
+        image.file_name = str(image.file_name or msgspec.json.decode(image.coco_url) or "")
+        image.coco_url = NULL
+        distinct.setdefault((image.id, image.file_name), image)
+    if repeats := len(images) - len(distinct):
+        counts["images dropped: listed again"] += repeats
+    return list(distinct.values())
+
+
+def _by_image(
+    path: Path, images: list[Image], annotations: list[Annotation], counts: Counter[str]
+) -> list[list[Annotation]]:
+    positions = Positions(image.id for image in images)
+    groups: list[list[Annotation]] = [[] for _ in images]
+    for annotation in annotations:
+        if (position := positions[annotation.image_id]) is not None:
+            groups[position].append(annotation)
+    if unlisted := len(annotations) - sum(map(len, groups)):
+        if unlisted == len(annotations) and images:
+            raise SourceError(
+                f"No annotation in {path} belongs to a listed image: the first has the image_id "
+                f"{annotations[0].image_id!r}, and the first image has the id {images[0].id!r}."
             )
-        if None not in recorded and recorded != image.shape[:2]:
-            raise ValueError(
-                f"annotated as {recorded[1]}×{recorded[0]}, but the file is {image.shape[1]}×{image.shape[0]}"
-            )
-        return image
+        counts["annotations dropped: image not listed"] += unlisted
+    return groups
 
-    def _instances(
-        self, annotations: list[dict[str, Any]], image: np.ndarray, labels: Sequence[int], counts: Counter[str]
-    ) -> InstanceData:
-        height, width, _ = image.shape
-        given = np.array([each["bbox"] for each in annotations], np.float32).reshape(len(annotations), 4)
-        if not np.isfinite(given).all():
-            raise ValueError("a box holds something that is not a finite number")
-        given[:, 2:] += given[:, :2]
-        boxes = given.clip(0, np.array([width, height] * 2, np.float32))
-        kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        clipped = (np.abs(boxes - given) > 0.01).any(axis=1) & kept
-        counts.update({"boxes clipped to the image": int(clipped.sum()), "boxes dropped: empty": int((~kept).sum())})
-        boxes, annotations = boxes[kept], [each for each, keep in zip(annotations, np.ravel(kept)) if keep]
 
-        if unknown := [
-            each["category_id"] for each in annotations if each["category_id"] not in self.file.class_numbers
-        ]:
-            raise ValueError(f"the category_id {unknown[0]!r} is not among the file's categories")
-        classes = [self.file.class_numbers[each["category_id"]] for each in annotations]
-        box_areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-        instances = InstanceData(
-            bboxes=boxes,
-            labels=np.array([labels[number] for number in classes], np.int64),
-            area=np.array([each.get("area", area) for each, area in zip(annotations, box_areas)], np.float32),
+def _fault(path: Path, image: Image, file: str | ShardforgeError, id_uses: int) -> ShardforgeError:
+    if not image.file_name:
+        return SourceError(f"{path}, image {image.id}: it has no `file_name`.")
+    if isinstance(file, ShardforgeError):
+        return file
+    if image.id is None:
+        return SourceError(f"{path}: the image {image.file_name} has no `id`.")
+    if id_uses > 1:
+        return SourceError(
+            f"{path}: {image.file_name} shares the id {image.id!r} with another image, so their annotations cannot be "
+            "told apart. Give each its own."
         )
-        if self.file.source.masks:
-            runs = [segmentation_runs(each["segmentation"], height, width, counts) for each in annotations]
-            instances.masks = RunLengthMasks(height, width, runs)
-        if points := self.file.flip_indices.shape[-1]:
-            instances.keypoints = np.zeros((len(annotations), points, 3), np.float32)
-            for row, annotation in zip(instances.keypoints, annotations):
-                values = np.reshape(annotation.get("keypoints", ()), (-1, 3))
-                row[: len(values)] = values
-            instances.flip_indices = self.file.flip_indices[classes]
-        return instances
-
-
-def _mirrored(names: Sequence[str], count: int) -> np.ndarray:
-    """For each of `count` keypoints, the one whose name has left and right swapped, or else itself."""
-    numbers = {name.lower(): number for number, name in enumerate(names[:count])}
-    indices = np.arange(count, dtype=np.int16)
-    for name, number in numbers.items():
-        indices[number] = numbers.get(re.sub("left|right", lambda side: _OTHER_SIDE[side[0]], name), number)
-    return indices
-
-
-_OTHER_SIDE = {"left": "right", "right": "left"}
+    return SourceError(f"{path}, image {image.id}: {file} is listed under another id too. Merge the two entries.")

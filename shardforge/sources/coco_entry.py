@@ -1,0 +1,116 @@
+"""One image of a COCO file, with its annotations."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from reprlib import repr as brief
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shardforge.imaging.decode import Picture
+from shardforge.sources.base import Entry, blame
+from shardforge.sources.coco_file import Id, Positions
+from shardforge.sources.objects import Box, Object, boxes_of, check_count, detection_sample, enclosing
+from shardforge.sources.orientation import Exif, annotated_pixels
+from shardforge.sources.values import flag, number, positive_or_none
+from shardforge.structures import DataSample
+
+_SIDES = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+@dataclass
+class FileRules:
+    """What all of a file's samples depend on. `digest` stands for the part that comes from the file."""
+
+    path: str
+    exif: Exif
+    masks: bool
+    keeps_crowds: bool
+    class_numbers: Positions
+    named_keypoints: list[int]
+    flip_indices: np.ndarray | None
+    digest: bytes
+
+
+@dataclass(slots=True)
+class CocoImage(Entry):
+    """`record` is JSON: the image's id, height and width, and the parts of its annotations that are needed."""
+
+    record: bytes
+    rules: FileRules
+
+    def content(self) -> bytes:
+        return self.rules.digest + self.record
+
+    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
+        rules = self.rules
+        with blame(f"{rules.path}, {self.key}"):
+            img_id, height, width, annotations = msgspec.json.decode(self.record)
+        with blame(f"{rules.path}, image {img_id} ({self.key})"):
+            check_count(len(annotations))
+            objects = [self._object(f"its annotation {at}", each) for at, each in enumerate(annotations, start=1)]
+            recorded = positive_or_none(height, "its height"), positive_or_none(width, "its width")
+            image = annotated_pixels(picture, rules.exif, counts, recorded, boxes_of(objects))
+            return detection_sample(image, img_id, objects, labels, counts, rules.masks, rules.flip_indices)
+
+    def _object(self, place: str, annotation: dict[str, Any]) -> Object:
+        try:
+            category, segmentation = annotation.get("category_id"), annotation.get("segmentation")
+            class_number = self.rules.class_numbers[category] if isinstance(category, Id) else None
+            if class_number is None:
+                raise ValueError(f"the category_id {brief(category)} is not among the file's categories")
+            box, attributes = _corners(annotation.get("bbox"), segmentation), annotation.get("attributes")
+            # CVAT gives a turned rectangle as the upright one and an angle. A mask's box is right as it is.
+            if box and not segmentation and isinstance(attributes, dict) and attributes.get("rotation"):
+                box = enclosing(box, number(attributes["rotation"], "the rotation"))
+            return Object(
+                place,
+                class_number,
+                box,
+                is_ignored=flag(annotation.get("iscrowd"), "iscrowd") and not self.rules.keeps_crowds,
+                area=positive_or_none(annotation.get("area"), "the area"),
+                segmentation=segmentation,
+                keypoints=self._keypoints(annotation.get("keypoints"), class_number),
+            )
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+
+    def _keypoints(self, values: Any, class_number: int) -> np.ndarray | None:
+        if not values or self.rules.flip_indices is None:
+            return None
+        try:
+            points = np.array(values, np.float64).reshape(-1, 3)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"the keypoints must be x, y and visibility in turn, not {brief(values)}") from None
+        named, most = self.rules.named_keypoints[class_number], self.rules.flip_indices.shape[1]
+        if len(points) > most or named not in (0, len(points)):
+            raise ValueError(f"it has {len(points)} keypoints, but its category has {named or most}")
+        points[np.isnan(points).any(axis=1)] = 0
+        number(np.abs(points).max(initial=0), "a keypoint's coordinate")
+        return points
+
+
+def _corners(bbox: Any, segmentation: Any) -> Box | None:
+    if not bbox or bbox == [None] * 4:
+        return None
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise ValueError(f"the bbox must be [x, y, width, height], but it is {brief(bbox)}")
+    # The sums are in float32, as in DETR's and torchvision's readers.
+    x, y, width, height = (np.float32(number(each, "each value of the bbox")) for each in bbox)
+    if segmentation and width <= 0 and height <= 0:
+        return None
+    return float(x), float(y), float(x + width), float(y + height)
+
+
+def mirrored_keypoints(names: Sequence[Any], count: int) -> np.ndarray:
+    """For each of `count` keypoints, the one whose name has left and right swapped, or else itself."""
+    words = [re.sub(r"^([LR])(?=[A-Z])", r"\1_", str(name)).lower() for name in names[:count]]
+    numbers = {name: position for position, name in enumerate(words)}
+    indices = np.arange(count, dtype=np.int16)
+    for name, position in numbers.items():
+        indices[position] = numbers.get(_SIDES.sub(lambda side: _OTHER_SIDE[side[0]], name), position)
+    return indices

@@ -1,0 +1,122 @@
+"""From an image's annotated objects to a detection sample. The rules here hold for every format."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardforge.sources.coco_masks import box_of_runs, segmentation_runs
+from shardforge.structures import DataSample, InstanceData, RunLengthMasks
+
+MAX_INSTANCES = 100_000
+MAX_KEYPOINTS = 1_000
+# Coordinates that were rounded, or stored as shares of a side, pass the edge by less than this many pixels.
+_ROUNDING = 0.01
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(slots=True)
+class Object:
+    """One annotation in pixels. `place` finds it in its file, and `segmentation` is in one of COCO's forms."""
+
+    place: str
+    class_number: int
+    box_xyxy: Box | None
+    is_ignored: bool = False
+    area: float | None = None
+    segmentation: Any = None
+    keypoints: np.ndarray | None = None
+
+
+def check_count(objects: int) -> None:
+    if objects > MAX_INSTANCES:
+        raise ValueError(f"it has {objects:,} objects, and the limit for one image is {MAX_INSTANCES:,}")
+
+
+def boxes_of(objects: Iterable[Object]) -> Iterable[Box]:
+    return (each.box_xyxy for each in objects if each.box_xyxy)
+
+
+def enclosing(box: Box, degrees: float) -> Box:
+    """Return the upright box around `box` turned about its centre."""
+    if degrees % 180 == 0:
+        return box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y, width, height = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down
+
+
+def detection_sample(
+    image: np.ndarray,
+    img_id: Any,
+    objects: Iterable[Object],
+    labels: Sequence[int],
+    counts: Counter[str],
+    masks: bool = False,
+    flip_indices: np.ndarray | None = None,
+) -> DataSample:
+    """Clip the boxes and drop the empty ones. Samples get keypoints if there are `flip_indices` [classes, K]."""
+    height, width, _ = image.shape
+    kept = []
+    for each in objects:
+        try:
+            if _settle(each, height, width, masks, counts):
+                kept.append(each)
+        except ValueError as error:
+            raise ValueError(f"{each.place}: {error}") from None
+
+    def table(objects: list[Object]) -> InstanceData:
+        classes = [each.class_number for each in objects]
+        columns: dict[str, Any] = {
+            "bboxes": np.array([each.box_xyxy for each in objects], np.float32).reshape(-1, 4),
+            "labels": np.array([labels[number] for number in classes], np.int64),
+            "area": np.array([each.area for each in objects], np.float32),
+        }
+        if masks:
+            columns["masks"] = RunLengthMasks(height, width, [each.segmentation for each in objects])
+        if flip_indices is not None:
+            columns["keypoints"] = np.zeros((len(objects), flip_indices.shape[1], 3), np.float32)
+            for row, each in zip(columns["keypoints"], objects):
+                if each.keypoints is not None:
+                    row[: len(each.keypoints)] = each.keypoints
+            columns["flip_indices"] = flip_indices[classes]
+        return InstanceData(**columns)
+
+    return DataSample(
+        metainfo={"img_id": img_id},
+        image=image,
+        gt_instances=table([each for each in kept if not each.is_ignored]),
+        ignored_instances=table([each for each in kept if each.is_ignored]),
+    )
+
+
+def _settle(each: Object, height: int, width: int, masks: bool, counts: Counter[str]) -> bool:
+    """Give an object its clipped box, its area, and runs as its segmentation. Return whether it is kept."""
+    runs = None
+    if each.segmentation and (masks or each.box_xyxy is None or each.area is None):
+        runs = segmentation_runs(each.segmentation, height, width, counts)
+    given = each.box_xyxy
+    if given is None:
+        if runs is None or (given := box_of_runs(runs, height)) is None:
+            counts["annotations dropped: no box"] += 1
+            return False
+        counts["boxes taken from the mask"] += 1
+
+    left, top, right, bottom = box = max(given[0], 0), max(given[1], 0), min(given[2], width), min(given[3], height)
+    if np.float32(right) <= np.float32(left) or np.float32(bottom) <= np.float32(top):
+        counts["boxes dropped: empty"] += 1
+        return False
+    if box != given and any(abs(new - old) > _ROUNDING for new, old in zip(box, given)):
+        counts["boxes clipped to the image"] += 1
+    if each.area is None:
+        each.area = (runs is not None and int(runs[1::2].sum())) or (right - left) * (bottom - top)
+    if masks and runs is None:
+        counts["masks filled from the box: no segmentation"] += 1
+        runs = segmentation_runs([[left, top, right, top, right, bottom, left, bottom]], height, width, counts)
+    each.box_xyxy, each.segmentation = box, runs
+    return True

@@ -1,0 +1,71 @@
+"""Text files, numbers and class names, as people and their tools write them."""
+
+import unicodedata
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+from shardforge.errors import SourceError
+from shardforge.sources.base import existing, read_file
+
+MAX_TEXT_BYTES = 1 << 28
+MAX_MAGNITUDE = 1e15
+_FLAGS = {"": False, "0": False, "0.0": False, "false": False, "no": False, "none": False, "null": False}
+_FLAGS |= {"unspecified": False, "1": True, "1.0": True, "true": True, "yes": True}
+
+ClassNames = list[str] | Path
+"""The names themselves, or a text file with one on each line."""
+
+
+def read_text(path: str | Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    try:
+        return read_file(path, what, max_bytes).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, error) from None
+
+
+def not_utf8(path: str | Path, error: UnicodeDecodeError) -> SourceError:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return SourceError(f"{path}:{line}: the byte {error.object[error.start]:#x} is not UTF-8. Save the file as UTF-8.")
+
+
+def read_lines(path: str | Path, what: str) -> list[tuple[int, str]]:
+    """Return the lines that are not blank, stripped, each after its number."""
+    lines = enumerate(read_text(path, what).splitlines(), start=1)
+    return [(number, stripped) for number, line in lines if (stripped := line.strip())]
+
+
+def class_names(root: Path, given: ClassNames) -> list[str]:
+    if isinstance(given, Path):
+        given = [line for _, line in read_lines(existing(root, given, "class list"), "class list")]
+    return [class_name(name) for name in given]
+
+
+def class_name(written: object) -> str:
+    """Return a name in one spelling, since macOS writes accents as characters of their own."""
+    return unicodedata.normalize("NFC", str(written).strip())
+
+
+def number(value: Any, what: str) -> float:
+    """Return a finite number that may be written as text."""
+    try:
+        if abs(result := float(value)) < MAX_MAGNITUDE and not isinstance(value, bool):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(
+        f"{what} must be a finite number, such as 12.5, but it is {'missing' if value is None else brief(value)}"
+    )
+
+
+def positive_or_none(value: Any, what: str) -> float | None:
+    """Return a size or an area, or None for what tools write when they do not know it: nothing, 0 or -1."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    return result if (result := number(value, what)) > 0 else None
+
+
+def flag(value: Any, what: str) -> bool:
+    if (result := _FLAGS.get(str(value).strip().lower())) is None:
+        raise ValueError(f"{what} must be 0 or 1, but it is {brief(value)}")
+    return result
