@@ -50,6 +50,20 @@ def jpeg_header(data: bytes) -> Header:
     return Header(width, height, exif, channels == 4)
 
 
+def has_jpeg_end(data: bytes) -> bool:
+    """Whether the end mark follows the first image's last scan."""
+    *_, last = jpeg_segments.segments(data)
+    return data.find(jpeg_segments.END, last.stop) >= 0
+
+
+def is_single_scan(data: bytes) -> bool:
+    """Whether a JPEG's first scan holds all of it. If not, a file cut between scans decodes to a coarser image."""
+    found = list(jpeg_segments.segments(data))
+    frame = next(each for each in found if each.marker in _JPEG_FRAMES)
+    channels = [each.payload[:1] for each in found if each.marker == jpeg_segments.SCAN]
+    return frame.marker in (jpeg_segments.BASELINE, jpeg_segments.EXTENDED) and channels == [frame.payload[5:6]]
+
+
 def bare_png(data: bytes) -> tuple[bytes, bytes]:
     """Return a PNG with its checksums verified and only the chunks that hold pixels, and its EXIF block.
 

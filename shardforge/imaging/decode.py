@@ -67,6 +67,9 @@ class Picture:
                 if not any(warning in str(error) for warning in (*_HARMLESS_WARNINGS, "subsampling")):
                     raise
                 pixels = None
+            # Only a single scan that was decoded without a warning is known to be whole without its end mark.
+            if not containers.has_jpeg_end(self.data) and (pixels is None or not containers.is_single_scan(self.data)):
+                raise ValueError("the JPEG has no end mark") from None
         if pixels is None or is_cmyk:
             return _rgb(_load(jpeg_segments.without_metadata(self.data))[0])
         return pixels

@@ -118,8 +118,8 @@ def read_file(path: str | Path, what: str, max_bytes: int = MAX_FILE_BYTES) -> b
             return file.read()
     except FileNotFoundError:
         raise MissingFileError(f"The {what} {path} does not exist. Restore it, or unlist it.") from None
-    except OSError as error:
-        raise SourceError(f"The {what} {path} cannot be read: {error.strerror}.") from None
+    except IsADirectoryError:
+        raise SourceError(f"The {what} {path} is a folder. Name a file.") from None
 
 
 @contextmanager

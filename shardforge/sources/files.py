@@ -47,8 +47,8 @@ def visible(folder: str | Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as children:
             kept = [child for child in children if child.name[0] != "." and child.name.lower() not in _CLUTTER]
-    except OSError as error:
-        raise SourceError(f"The folder {folder} cannot be listed: {error.strerror}.") from None
+    except NotADirectoryError:
+        raise SourceError(f"{folder} is a file, but a folder is needed.") from None
     return sorted(kept, key=lambda child: child.name)
 
 
@@ -121,10 +121,8 @@ class ImageFinder:
 
     def _listing(self, parent: str) -> frozenset[str]:
         if parent not in self._listings:
-            try:
-                self._listings[parent] = frozenset(os.listdir(f"{self.folder}/{parent}"))
-            except (OSError, ValueError):
-                self._listings[parent] = frozenset()
+            path = f"{self.folder}/{parent}"
+            self._listings[parent] = frozenset(os.listdir(path) if os.path.isdir(path) else ())
         return self._listings[parent]
 
     def _search(self, name: str) -> list[str]:

@@ -32,6 +32,11 @@ class Object:
     keypoints: np.ndarray | None = None
 
 
+def categories_of(names: Sequence[str], ids: Iterable[int]) -> list[dict[str, Any]]:
+    """Return the classes as COCO lists them, for evaluation."""
+    return [{"id": number, "name": name} for number, name in zip(ids, names)]
+
+
 def check_count(objects: int) -> None:
     if objects > MAX_INSTANCES:
         raise ValueError(f"it has {objects:,} objects, and the limit for one image is {MAX_INSTANCES:,}")

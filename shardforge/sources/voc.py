@@ -1,0 +1,171 @@
+"""Pascal VOC's layout: boxes in XML files, and class and instance masks in PNG files."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+from xxhash import xxh3_128_digest
+
+from shardforge.errors import MissingFileError, ShardforgeError, SourceError
+from shardforge.options import options
+from shardforge.registry import SOURCES, register
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
+from shardforge.sources.files import IMAGE_EXTENSIONS, Stems, find_files, path_parts, stem_of
+from shardforge.sources.label_maps import IGNORED, Coding, MaskedImage
+from shardforge.sources.objects import categories_of
+from shardforge.sources.orientation import Exif
+from shardforge.sources.values import ClassNames, class_name, class_names, read_lines
+from shardforge.sources.voc_xml import Difficult, VocImage, VocRules, object_name, read_annotation
+
+_SEGMENTATION_CLASSES = [
+    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+]
+# The lists of one class, such as cat_train.txt, say after each id whether the image shows it.
+_PRESENCE = re.compile(r"\s(-1|0|1)$")
+_LABEL_MAP_LINE = re.compile(r"([^:]+):\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(:.*)?")
+
+# Makes an entry from its key, the image's path, the id and the path of the annotation.
+_MakeEntry = Callable[[str, str, str, str], Entry]
+
+
+@register(group=SOURCES)
+@options
+class Voc(Source):
+    """The folder `path`, such as VOCdevkit/VOC2012. `images` and `annotations` start there.
+
+    `split` names a list in ImageSets, or is the path of one; without it, every annotated image is taken. `origin` is
+    the number of an image's first pixel. `masks` adds instance masks to a detection sample.
+    """
+
+    path: Path = Path()
+    split: str | None = None
+    task: Literal["detection", "segmentation"] = "detection"
+    images: Path = Path("JPEGImages")
+    annotations: Path | None = None
+    classes: ClassNames | None = None
+    difficult: Difficult = "ignore"
+    origin: Literal[0, 1] = 1
+    masks: bool = False
+    exif: Exif = "auto"
+
+    def __post_init__(self) -> None:
+        self.sorts_classes = self.task == "detection" and self.classes is None
+        if self.masks and self.task != "detection":
+            raise ValueError("Voc: `masks` adds instance masks to detection. Remove it, or `task: segmentation`.")
+
+    def scan(self, root: Path) -> Catalog:
+        home, counts = existing(root, self.path, "VOC folder"), Counter[str]()
+        detects = self.task == "detection"
+        folder = existing(home, self.annotations or ("Annotations" if detects else "SegmentationClass"), "folder")
+        annotated = self._annotated(home, folder, ".xml" if detects else ".png", counts)
+        given = None if self.classes is None else class_names(root, self.classes)
+        if not detects:
+            names, coding = _segmentation_classes(home, given)
+            digest = xxh3_128_digest(repr(coding).encode())
+
+            def masked(key: str, path: str, _: str, mask: str) -> Entry:
+                return MaskedImage(key, path, mask, coding, digest, self.exif)
+
+            return Catalog(names, self._entries(root, home, annotated, masked, counts), counts=counts)
+
+        names = _names_in(annotated) if given is None else given
+        numbers = {name: number for number, name in reversed(list(enumerate(names)))}
+        rules = VocRules(numbers, xxh3_128_digest(repr(names).encode()), self.difficult, self.origin, self.exif)
+        masks = existing(home, "SegmentationObject", "folder of instance masks") if self.masks else None
+
+        def boxed(key: str, path: str, img_id: str, xml: str) -> Entry:
+            return VocImage(key, path, img_id, xml, f"{masks}/{img_id}.png" if masks else None, rules)
+
+        entries = self._entries(root, home, annotated, boxed, counts)
+        return Catalog(names, entries, {}, {"categories": categories_of(names, count(1))}, counts)
+
+    def _annotated(self, home: Path, folder: Path, extension: str, counts: Counter[str]) -> dict[str, str]:
+        """Return the split's ids, each with the path that its annotation has or should have."""
+        files = list(find_files(folder, (extension,)))
+        if self.split is None:
+            return {stem_of(file): f"{folder}/{file}" for file in files}
+        lists = "Segmentation" if self.masks or self.task == "segmentation" else "Main"
+        listing = self.split if self.split.lower().endswith(".txt") else f"ImageSets/{lists}/{self.split}.txt"
+        stems, annotated = Stems(files), dict[str, str]()
+        for _, line in read_lines(existing(home, listing, "split list"), "split list"):
+            whole, bare = ("/".join(path_parts(each)) for each in (line, _PRESENCE.sub("", line)))
+            spellings = whole, bare, stem_of(bare), stem_of(bare.rpartition("/")[2])
+            file = next((found[0] for each in spellings if len(found := stems.matching(each)) == 1), bare + extension)
+            counts["images dropped: listed again"] += stem_of(file) in annotated
+            annotated[stem_of(file)] = f"{folder}/{file}"
+        return annotated
+
+    def _entries(
+        self, root: Path, home: Path, annotated: dict[str, str], make: _MakeEntry, counts: Counter[str]
+    ) -> Iterator[Entry]:
+        folder = existing(home, self.images, "image folder")
+        masks = set(annotated.values())
+        files = [file for file in find_files(folder, IMAGE_EXTENSIONS) if f"{folder}/{file}" not in masks]
+        stems, prefix = Stems(files), key_prefix(root, folder)
+        # An annotation's own name decides. Its <filename> goes stale when files are renamed.
+        chosen = {img_id: stems.matching(img_id) for img_id in annotated}
+        taken = {found[0] for found in chosen.values() if len(found) == 1}
+        for img_id, annotation in annotated.items():
+            if len(found := chosen[img_id]) != 1 and (named := _file_name_in(annotation)):
+                free = [file for file in found or stems.matching(stem_of(named)) if file not in taken]
+                found = [file for file in free if file.rpartition("/")[2] == named] or free
+            if len(found) == 1:
+                taken.add(found[0])
+                yield make(prefix + found[0], f"{folder}/{found[0]}", img_id, annotation)
+            else:
+                yield BadEntry(prefix + img_id, f"{folder}/{img_id}", _no_image(annotation, folder, img_id, found))
+        if self.split is None:
+            counts["images passed over: no annotation file"] += len(files) - len(taken)
+
+
+def _no_image(annotation: str, folder: Path, img_id: str, found: list[str]) -> ShardforgeError:
+    if found:
+        return SourceError(f"{annotation} could describe {found[0]} or {found[1]} in {folder}. Remove one of them.")
+    return MissingFileError(f"{annotation}: there is no image {img_id} in {folder}. Restore it, or unlist it.")
+
+
+def _file_name_in(annotation: str) -> str:
+    with suppress(ShardforgeError):
+        return "".join(path_parts(read_annotation(annotation).findtext("filename", ""))[-1:])
+    return ""
+
+
+def _names_in(annotated: dict[str, str]) -> list[str]:
+    names: set[str] = set()
+    for path in annotated.values():
+        with suppress(ShardforgeError):  # The fault is reported with the file's sample.
+            names.update(map(object_name, read_annotation(path).iter("object")))
+    return sorted(names - {""})
+
+
+def _segmentation_classes(home: Path, given: list[str] | None) -> tuple[list[str], Coding]:
+    """Without `classes`, take CVAT's labelmap.txt, labelme's class_names.txt, or else VOC's own."""
+    if given is None and (path := home / "labelmap.txt").exists():
+        names, colours = list[str](), dict[int, int]()
+        for at, line in read_lines(path, "label map"):
+            if line.startswith("#"):
+                continue
+            match = _LABEL_MAP_LINE.fullmatch(line)
+            colour = [int(each) for each in match.group(2, 3, 4)] if match else [256]
+            if not match or max(colour) > 255 or int.from_bytes(colour) in colours:
+                raise SourceError(f"{path}:{at}: expected a name and a colour of its own, such as cat:64,0,0::")
+            colours[int.from_bytes(colour)] = len(names)
+            names.append(class_name(match[1]))
+        colours.setdefault(_voc_colour(255), IGNORED)
+    else:
+        if given is None and (home / "class_names.txt").exists():
+            given = class_names(home, Path("class_names.txt"))
+        names = given or _SEGMENTATION_CLASSES
+        colours = {_voc_colour(255): IGNORED} | {_voc_colour(number): number for number in range(len(names))}
+    levels = {255: IGNORED} | {number: number for number in range(len(names))}
+    return names, Coding(levels, colours, doubts_255=len(names) <= 2)
+
+
+def _voc_colour(index: int) -> int:
+    """VOC's palette deals an index's bits to red, green and blue in turn, from their highest bits down."""
+    return sum((index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(24))

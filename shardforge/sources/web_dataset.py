@@ -1,0 +1,198 @@
+"""Someone else's WebDataset tars, to be compiled into shards that load faster."""
+
+import glob
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Annotated, Any, Literal
+
+from braceexpand import braceexpand
+from pydantic import Field
+from xxhash import xxh3_128_digest
+
+from shardforge.errors import MissingFileError, SourceError
+from shardforge.imaging.decode import Picture
+from shardforge.options import options
+from shardforge.registry import SOURCES, register
+from shardforge.shards.foreign import walk_file
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source, blame, existing, key_prefix
+from shardforge.sources.files import IMAGE_EXTENSIONS, find_files
+from shardforge.sources.orientation import Exif, annotated_pixels
+from shardforge.sources.values import ClassNames, class_name, class_names
+from shardforge.structures import DataSample
+
+MAX_CLASSES = 1_000_000
+_TEXTS = ("txt", "text", "caption", "transcript", "cls")
+_NO_LABEL = -1
+
+
+@register(group=SOURCES)
+@options
+class WebDataset(Source):
+    """The uncompressed, local tars that `shards` names: files, folders, globs or brace patterns.
+
+    `image` and `label` are members' extensions, and `label` may go on into a JSON member, as in "json/label". `fields`
+    lists the other members to keep, by default all. Without `classes`, every tar is read to find them.
+    """
+
+    task = "classification"
+
+    shards: list[str | Path] | str | Path
+    image: str | None = None
+    label: str | None = "cls"
+    classes: ClassNames | Annotated[int, Field(gt=0, le=MAX_CLASSES)] | None = None
+    fields: list[str] | None = None
+    exif: Literal["apply", "ignore"] = "apply"
+
+    def scan(self, root: Path) -> Catalog:
+        patterns = self.shards if isinstance(self.shards, list) else [self.shards]
+        tars = list(dict.fromkeys(tar for pattern in patterns for tar in _expand(root, str(pattern))))
+        if isinstance(self.classes, int):
+            names, is_numbered = [str(number) for number in range(self.classes)], True
+        elif self.classes is not None:
+            names, is_numbered = class_names(root, self.classes), True
+        else:
+            names, is_numbered = _classes_in(tars, self.label) if self.label else ([], True)
+        self.sorts_classes = not is_numbered
+        numbers = {name: number for number, name in enumerate(names)}
+        if is_numbered:
+            numbers |= {str(number): number for number in range(len(names))}
+        rules = _Rules(self.label, numbers, xxh3_128_digest(repr(numbers).encode()), self.exif)
+        return Catalog(names, (entry for tar in tars for entry in self._entries(root, tar, rules)))
+
+    def _entries(self, root: Path, tar: Path, rules: "_Rules") -> Iterator[Entry]:
+        prefix, path, seen = f"{key_prefix(root, tar.parent)}{tar.name}/", str(tar), set()
+        label = self.label and _label_member(self.label)
+        for key, members in walk_file(tar):
+            if key in seen:
+                raise SourceError(f"The files of {key} are not adjacent in {tar}. Make it with `tar --sort=name`.")
+            seen.add(key)
+            images = (
+                [self.image.lower()] if self.image else [name for name in members if f".{name}" in IMAGE_EXTENSIONS]
+            )
+            images = images or [name for name in members if name.endswith(IMAGE_EXTENSIONS)]
+            others = [name for name in members if name not in images and (name != label or "/" in str(self.label))]
+            kept = others if self.fields is None else [name.lower() for name in self.fields]
+            places = {name: (member.offset, member.size) for name, member in members.items()}
+            if len(images) != 1:
+                problem = f"it has {len(images)} images. Name the extension of the right one in `image`"
+            elif lacking := [name for name in (*images, *filter(None, [label]), *kept) if name not in members]:
+                advice = ". Name another in `label`, or set `label: null`" if lacking[0] == label else ""
+                problem = f"it has no {lacking[0]!r}{advice}"
+            else:
+                fields = {name: places[name] for name in kept}
+                yield _TarImage(prefix + key, path, places[images[0]], places.get(label or ""), fields, rules)
+                continue
+            yield BadEntry(prefix + key, path, SourceError(f"{tar}, sample {key} ({', '.join(members)}): {problem}."))
+
+
+def _expand(root: Path, pattern: str) -> list[Path]:
+    if "://" in pattern or pattern.startswith("pipe:"):
+        raise SourceError("WebDataset compiles local tars. Download them first.")
+    names = [pattern := os.path.expanduser(pattern)]
+    if not os.path.exists(root / pattern):
+        with suppress(ValueError):  # Unbalanced braces are part of the name.
+            names = list(braceexpand(pattern, escape=False))
+    tars: list[Path] = []
+    for name in names:
+        matches = [] if os.path.exists(root / name) else sorted(glob.glob(name, root_dir=root))
+        for path in (existing(root, match, "tar") for match in matches or [name]):
+            tars += [path / file for file in find_files(path, (".tar",))] if path.is_dir() else [path]
+    if not tars:
+        raise MissingFileError(f"There is no .tar file in {root / pattern}.")
+    return tars
+
+
+def _label_member(label: str) -> str:
+    return label.partition("/")[0].lower()
+
+
+def _label_text(data: bytes, label: str) -> str:
+    _, *steps = label.split("/")
+    value = _json(data) if steps else data.decode("utf-8-sig")
+    for step in steps:
+        value = value.get(step) if isinstance(value, dict) else None
+    if isinstance(value, bool) or not isinstance(value, int | str) or not (text := class_name(value)):
+        raise ValueError(f"its label {label!r} must be a number or a name, but it is {brief(value)}")
+    return text
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("its JSON is nested hundreds of levels deep") from None
+
+
+def _classes_in(tars: list[Path], label: str) -> tuple[list[str], bool]:
+    """Return the classes, and whether the labels are their numbers and not their names."""
+    found, member = set[str](), _label_member(label)
+    for tar in tars:
+        for _, members in walk_file(tar, member.__eq__):
+            with suppress(KeyError, ValueError):  # The fault is reported with its sample.
+                found.add(_label_text(members[member].data or b"", label))
+    found.discard(str(_NO_LABEL))
+    numbers = [int(each) for each in found if each.isdecimal() and len(each) < 20 and str(int(each)) == each]
+    if not numbers:
+        return sorted(found), False
+    if len(numbers) < len(found) or max(numbers) >= MAX_CLASSES:
+        raise SourceError(
+            f"The labels in {tars[0].parent} are neither all names nor all numbers below {MAX_CLASSES:,}: they go from "
+            f"{brief(min(found))} to {brief(max(found))}. List the right ones in `classes`."
+        )
+    return [str(number) for number in range(max(numbers) + 1)], True
+
+
+@dataclass
+class _Rules:
+    label: str | None
+    class_numbers: dict[str, int]
+    digest: bytes
+    exif: Exif
+
+
+@dataclass(slots=True)
+class _TarImage(Entry):
+    """`path` is the tar. Each member is an offset and a size in it."""
+
+    image: tuple[int, int]
+    label: tuple[int, int] | None
+    fields: dict[str, tuple[int, int]]
+    rules: _Rules
+
+    def read(self) -> bytes:
+        return self._member(self.image)
+
+    def content(self) -> Any:
+        return self.rules.digest.hex(), self.image, self.label, self.fields
+
+    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
+        sample = DataSample(image=annotated_pixels(picture, self.rules.exif, counts), gt_label=_NO_LABEL)
+        with blame(self.key):
+            if self.label and self.rules.label:
+                text = _label_text(self._member(self.label), self.rules.label)
+                if text in self.rules.class_numbers:
+                    sample.gt_label = labels[self.rules.class_numbers[text]]
+                elif text != str(_NO_LABEL):
+                    raise ValueError(f"its label {brief(text)} is not among the {len(labels):,} `classes`")
+        for extension, place in self.fields.items():
+            with blame(f"{self.key}.{extension}"):
+                name, kind, data = extension.replace(".", "_"), extension.rpartition(".")[2], self._member(place)
+                if name in sample or hasattr(DataSample, name) or name in ("key", "sampling") or name[0] == "_":
+                    raise ValueError(f"a sample cannot have a field called {name!r}. List the others in `fields`")
+                # Pickles stay bytes: loading one would run whatever its author put in it.
+                sample[name] = _json(data) if kind == "json" else data.decode("utf-8-sig") if kind in _TEXTS else data
+        return sample
+
+    def _member(self, place: tuple[int, int]) -> bytes:
+        offset, size = place
+        with open(self.path, "rb") as file:
+            file.seek(offset)
+            if len(data := file.read(size)) < size:
+                raise SourceError(f"{self.path} was cut short while it was being read. Build again.")
+        return data

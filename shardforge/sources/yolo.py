@@ -1,0 +1,156 @@
+"""YOLO's layout, as Ultralytics and darknet have it: a text file of boxes, polygons or keypoints for each image."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from shardforge.errors import MissingFileError, ShardforgeError, SourceError
+from shardforge.options import options
+from shardforge.registry import SOURCES, register
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
+from shardforge.sources.files import IMAGE_EXTENSIONS, ImageFinder, Stems, find_files, stem_of, visible
+from shardforge.sources.objects import categories_of
+from shardforge.sources.orientation import Exif
+from shardforge.sources.values import ClassNames, class_names, read_lines
+from shardforge.sources.yolo_data import DataFile
+from shardforge.sources.yolo_labels import YoloImage, YoloRules
+
+_CLASS_LISTS = ("classes.txt", "obj.names")
+
+
+@register(group=SOURCES)
+@options
+class Yolo(Source):
+    """The split `split` of the file `data` (data.yaml or obj.data), or else all that is in the folder `images`.
+
+    `images`, `labels` and `classes` replace what `data` says. By default, the labels of images/a/b.jpg are in
+    labels/a/b.txt, or beside it. YOLO's own trainers turn photos upright, so `exif` does too.
+    """
+
+    task = "detection"
+
+    data: Path | None = None
+    split: str | None = None
+    images: Path | None = None
+    labels: Path | None = None
+    classes: ClassNames | None = None
+    masks: bool = False
+    drop_empty: bool = False
+    exif: Exif = "apply"
+
+    def __post_init__(self) -> None:
+        if self.images is None and (self.data is None or self.split is None):
+            raise ValueError("Yolo needs `data` and `split`, such as data.yaml and train, or a folder in `images`.")
+        if self.split is not None and self.data is None:
+            raise ValueError("Yolo: `split` names a part of the file `data`. Add that, or remove `split`.")
+
+    def scan(self, root: Path) -> Catalog:
+        data = DataFile(existing(root, self.data, "data file"), root) if self.data else None
+        folder = existing(root, self.images, "image folder") if self.images else None
+        labels = existing(root, self.labels, "label folder") if self.labels else None
+        places = _places(data, self.split, folder)
+        if self.classes is not None:
+            classes = dict(enumerate(class_names(root, self.classes)))
+        else:
+            classes = data.classes() if data else _listed_classes(root, labels or _label_folder(root, places[0]))
+        if not classes:
+            raise SourceError("Yolo found no class names. Give `classes`: a list, or a file with a name on each line.")
+        per_keypoint, mirrored = data.keypoints() if data else (0, [])
+        rules = YoloRules(
+            class_numbers={given: number for number, given in enumerate(classes)},
+            values_per_keypoint=per_keypoint,
+            flip_indices=np.tile(np.array(mirrored, np.int16), (len(classes), 1)) if mirrored else None,
+            digest=xxh3_128_digest(repr((list(classes), per_keypoint, mirrored)).encode()),
+            masks=self.masks,
+            exif=self.exif,
+        )
+        names, counts = list(classes.values()), Counter[str]()
+        points = {"keypoints": [str(number) for number in range(len(mirrored))], "skeleton": []} if mirrored else {}
+        categories = [each | points for each in categories_of(names, classes)]
+        entries = (entry for place in places for entry in self._entries(root, place, folder, labels, rules, counts))
+        return Catalog(names, entries, {}, {"categories": categories}, counts)
+
+    def _entries(
+        self, root: Path, place: Path, folder: Path | None, labels: Path | None, rules: YoloRules, counts: Counter[str]
+    ) -> Iterator[Entry]:
+        is_whole_folder = place.is_dir()
+        folder = place if is_whole_folder else folder or place.parent
+        prefix, by_parent = key_prefix(root, folder), defaultdict[str, list[str]](list)
+        if is_whole_folder:
+            files = [
+                file for file in find_files(folder, (*IMAGE_EXTENSIONS, ".txt"), counts) if file[-4:].lower() != ".txt"
+            ]
+        else:
+            lines = [line for _, line in read_lines(place, "list of images")]
+            found = dict(zip(lines, ImageFinder(folder).find_all(lines, place)))
+            files = list(dict.fromkeys(file for file in found.values() if isinstance(file, str)))
+            errors = {line: error for line, error in found.items() if not isinstance(error, str)}
+            counts["images dropped: listed again"] += len(lines) - len(files) - len(errors)
+            yield from (BadEntry(f"{place.name}: {line}", line, error) for line, error in errors.items())
+        for file in files:
+            by_parent[os.path.dirname(file)].append(file)
+
+        labelled = 0
+        for parent, images in by_parent.items():
+            home = labels / parent if labels else _label_folder(root, folder / parent)
+            home = labels if labels and len(by_parent) == 1 and not home.is_dir() else home
+            texts = [each.name for each in (visible(home) if home.is_dir() else ()) if each.name[-4:].lower() == ".txt"]
+            stems = Stems(texts)
+            matches = [stems.matching(stem_of(name)) or stems.matching(name) for name in map(os.path.basename, images)]
+            uses = Counter(name for names in matches for name in names)
+            labelled += len(uses)
+            if is_whole_folder:
+                counts["label files passed over: no image"] += len(set(texts) - set(uses) - set(_CLASS_LISTS))
+            for image, names in zip(images, matches):
+                key, path, label = prefix + image, f"{folder}/{image}", f"{home}/{names[0]}" if names else None
+                if names and (len(names) > 1 or uses[names[0]] > 1):
+                    problem = f"{path} and {label} cannot be paired: another file has the same name. Rename one."
+                    yield BadEntry(key, path, SourceError(problem))
+                elif self.drop_empty and (label is None or _is_blank(label)):
+                    counts["images dropped: no annotation"] += 1
+                else:
+                    counts["images kept as background: no label file"] += label is None
+                    yield YoloImage(key, path, label, rules)
+        if files and not labelled and labels is None:
+            raise MissingFileError(
+                f"No image in {folder} has a label file, such as {home}/{stem_of(os.path.basename(files[-1]))}.txt. "
+                "Name their folder in `labels`, or an empty folder if the split has no labels."
+            )
+        if files and not labelled and labels and any(find_files(labels, (".txt",))):
+            raise SourceError(f"No label file in {labels} has the name of an image in {folder}, such as {files[0]}.")
+
+
+def _places(data: DataFile | None, split: str | None, folder: Path | None) -> list[Path]:
+    """Return folders of images, or lists of them. A list still chooses among the images of `folder`."""
+    places = data.places(split) if data and split else []
+    return [place for place in places if not place.is_dir()] or [folder] if folder else places
+
+
+def _label_folder(root: Path, images: Path) -> Path:
+    """The last `images` of a path becomes `labels`. Without such a folder, the labels are beside the images."""
+    for above in (images, *images.parents):
+        if above.name.lower() in ("images", "jpegimages"):
+            for sibling in visible(above.parent):
+                if sibling.name.lower() == "labels":
+                    return sibling.path / images.relative_to(above)
+            break
+        if above == root:
+            break
+    return images
+
+
+def _listed_classes(root: Path, labels: Path) -> dict[int, str]:
+    """LabelImg keeps classes.txt among the labels, and Label Studio and CVAT keep their lists one folder up."""
+    paths = (folder / name for folder in (labels, labels.parent) for name in _CLASS_LISTS)
+    return next((dict(enumerate(class_names(root, path))) for path in paths if path.is_file()), {})
+
+
+def _is_blank(path: str) -> bool:
+    with suppress(ShardforgeError):  # The fault is reported with the file's sample.
+        return not read_lines(path, "label file")
+    return False

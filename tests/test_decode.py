@@ -1,0 +1,161 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from source_support import exif_with
+from support import build_split, encoded, mean_error, photo, pillow_pixels
+
+import shardforge
+from shardforge.errors import ImageError
+from shardforge.imaging import decode
+from shardforge.imaging.decode import Picture
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::PIL.Image.DecompressionBombWarning")
+
+PIXELS = photo(48, 32)
+FILES = {
+    "jpeg": encoded(PIXELS),
+    "progressive": encoded(PIXELS, progressive=True),
+    "grey jpeg": encoded(PIXELS, mode="L"),
+    "cmyk jpeg": encoded(PIXELS, mode="CMYK"),
+    "jpeg with a harmless warning": encoded(PIXELS).replace(b"\x11\x00\x3f\x00", b"\x11\x00\x00\x00", 1),
+    "png": encoded(PIXELS, "PNG"),
+    "palette": encoded(PIXELS, "PNG", "P", transparency=bytes(range(9))),
+    "bilevel": encoded(PIXELS, "PNG", "1"),
+    "alpha": encoded(np.dstack([PIXELS, PIXELS[..., 0] // 128 * 255]), "PNG"),
+    "tiff": encoded(PIXELS, "TIFF"),
+    "palette tiff": encoded(PIXELS, "TIFF", "P"),
+    "lzw tiff": encoded(PIXELS, "TIFF", compression="tiff_lzw"),
+    "alpha tiff": encoded(np.dstack([PIXELS, PIXELS[..., 0]]), "TIFF"),
+    "webp": encoded(PIXELS, "WEBP"),
+    "lossless webp": encoded(PIXELS, "WEBP", lossless=True),
+    "bmp": encoded(PIXELS, "BMP"),
+    "gif": encoded(PIXELS, "GIF"),
+    "ppm": encoded(PIXELS, "PPM"),
+    "jpeg 2000": encoded(PIXELS, "JPEG2000"),
+    "avif": encoded(PIXELS, "AVIF"),
+}
+
+
+def opencv_pixels(data):
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+
+
+def srgb_of_lab(lab):
+    """The CIE's formulas with the D50 white of TIFF. OpenCV takes another white."""
+    a, b = lab[..., 1].view(np.int8), lab[..., 2].view(np.int8)
+    y = (lab[..., 0] / 2.55 + 16) / 116
+    roots = np.stack([y + a / 500, y, y - b / 200], axis=-1)
+    xyz = np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * 108 / 841) * (0.9642, 1, 0.8249)
+    to_rgb = np.array([[3.1339, -1.6169, -0.4906], [-0.9788, 1.9161, 0.0335], [0.0719, -0.2290, 1.4052]])
+    linear = (xyz @ to_rgb.T).clip(0, 1)
+    return 255 * np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+
+
+def png_chunk(kind, payload):
+    return len(payload).to_bytes(4) + kind + payload + zlib.crc32(kind + payload).to_bytes(4)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_right_rgb(name):
+    pixels = Picture(FILES[name]).pixels
+    assert pixels.dtype == np.uint8 and pixels.flags.writeable
+    if "alpha" in name:
+        assert np.array_equal(pixels, PIXELS)
+    elif name in ("cmyk jpeg", "avif"):  # Decoders round these differently.
+        assert mean_error(pixels, opencv_pixels(FILES[name])) < 2
+    else:
+        assert np.array_equal(pixels, (pillow_pixels if "webp" in name else opencv_pixels)(FILES[name]))
+
+
+@pytest.mark.parametrize("extension", [".png", ".tif", ".pgm"])
+def test_sixteen_bits_keep_their_high_byte(extension):
+    deep = PIXELS.astype(np.uint16) << 8 | 0xF0
+    grey = Picture(cv2.imencode(extension, deep[..., 0])[1].tobytes()).pixels
+    assert np.array_equal(grey, PIXELS[..., [0, 0, 0]])
+    if extension != ".pgm":
+        assert np.array_equal(Picture(cv2.imencode(extension, deep[..., ::-1])[1].tobytes()).pixels, PIXELS)
+
+
+def test_samples_without_a_known_range_are_refused():
+    with pytest.raises(ImageError, match="floating-point"):
+        Picture(encoded(PIXELS[..., 0].astype(np.float32), "TIFF"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("PNG", {}), ("WEBP", {"lossless": True}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw"})],
+)
+def test_orientation_is_read_but_applied_only_on_request(format, options, orientation):
+    picture = Picture(encoded(PIXELS, format, exif=exif_with(orientation), **options))
+    tagged = Image.open(io.BytesIO(encoded(PIXELS, "PNG", exif=exif_with(orientation))))
+    assert picture.orientation == orientation and np.array_equal(picture.pixels, PIXELS)
+    assert np.array_equal(picture.upright(), ImageOps.exif_transpose(tagged))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_cut_file_is_refused_in_silence(name, capfd):
+    data, refused = FILES[name], 0
+    whole = Picture(data).pixels
+    for length in sorted({*range(0, len(data), len(data) // 400 + 1), *range(len(data) - 40, len(data))}):
+        try:
+            assert np.array_equal(Picture(data[:length]).pixels, whole), length
+            assert length > len(data) - 40  # Only an end mark may be missing.
+        except ImageError:
+            refused += 1
+    assert refused >= 200 and capfd.readouterr().err == ""
+
+
+def test_faults_in_metadata_neither_refuse_nor_warn(capfd):
+    png, end_of_header = FILES["png"], 33
+    for chunk in (
+        png_chunk(b"iCCP", b"p\0\0" + zlib.compress(bytes(3 << 20))),
+        png_chunk(b"tEXt", b"a\0b")[:-1] + b"?",
+        png_chunk(b"eXIf", b"II*\0\xff\xff"),
+    ):
+        assert np.array_equal(Picture(png[:end_of_header] + chunk + png[end_of_header:]).pixels, PIXELS)
+    damaged = Picture(encoded(PIXELS, exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0"))
+    assert damaged.orientation == 1 and np.array_equal(damaged.pixels, pillow_pixels(FILES["jpeg"]))
+    assert capfd.readouterr().err == ""
+
+
+def test_a_changed_byte_in_a_png_is_noticed():
+    data = bytearray(FILES["png"])
+    data[-20] ^= 1
+    with pytest.raises(ImageError, match="checksum"):
+        Picture(bytes(data))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_pixel_limit_is_ours_and_not_pillows(name, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert Picture(FILES[name]).pixels.shape == PIXELS.shape and Image.MAX_IMAGE_PIXELS == 10
+    monkeypatch.setattr(decode, "MAX_PIXELS", 48 * 32 - 1)
+    with pytest.raises(ImageError, match="48×32 pixels is over the limit"):
+        Picture(FILES[name])
+
+
+def test_a_huge_header_is_refused_before_any_pixel_is_decoded():
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 90_000, 90_000, 8, 2, 0, 0, 0))
+    with pytest.raises(ImageError, match="90,000×90,000 pixels is over the limit of 500,000,000"):
+        Picture(FILES["png"][:8] + header + FILES["png"][33:])
+
+
+def test_real_odd_images_build_to_what_another_decoder_gives(real_data, tmp_path, capfd):
+    root = real_data / "odd-images"
+    summary = build_split(root, tmp_path, {"type": "ImageFolder"})
+    assert summary.samples == len(list(root.glob("*/*"))) and capfd.readouterr().err == ""
+    for sample in shardforge.Dataset(summary.url):
+        data = (root / sample.key).read_bytes()
+        if sample.key.endswith(".Lab.tif"):
+            assert mean_error(sample.image, srgb_of_lab(np.asarray(Image.open(io.BytesIO(data))))) < 1
+        elif sample.key.endswith(".webp"):
+            assert np.array_equal(sample.image, ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))
+        else:
+            rounding = 2 if "cmyk" in sample.key else 1 if "16bit_RGB" in sample.key else 0
+            assert np.abs(sample.image.astype(int) - opencv_pixels(data)).max() <= rounding, sample.key
