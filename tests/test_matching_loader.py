@@ -22,6 +22,7 @@ from matching_support import (
     unbatched,
     write_voc,
 )
+from servers import loopback_only, s3, s3_server  # noqa: F401
 from support import RECIPES, REPOSITORY, SAMPLE_DATA, assert_same, keys_of
 
 import shardforge
@@ -174,6 +175,13 @@ def test_read_ahead_is_told_the_samples_that_are_read(shuffle):
         assert [keys[number] for number in items.sample_numbers(item, 5, 2)] == items.make(item, None, 5, 2, None)[
             "key"
         ]
+
+
+@pytest.mark.parametrize(("kind", "pairs"), [("VocKeypoints", {"k": 3, "length": 20}), ("SPair71k", {})])
+def test_remote_shards_give_the_same_batches(s3, kind, pairs):  # noqa: F811
+    options = {"pairs": pairs, "shuffle": True, "transforms": [CROP]}
+    with shardforge.loader(s3.upload(bundled(kind), "train"), 4, **options) as remote:
+        assert_same(comparable(remote), comparable(load(kind, **options)))
 
 
 def test_set_cls_and_set_num_graphs():

@@ -288,7 +288,7 @@ OBJECT, PAIR = "annotations/cat/2008_000001_2.xml", "*/PairAnnotation/trn/000001
         ("Willow", "*/Car/car_001.mat", b"pts_coord", b"pts_other", "car_001.mat needs the variable pts_coord"),
         ("VocKeypoints", "*.npz", None, b"junk", "not a usable split file"),
         ("VocKeypoints", OBJECT, b"</annotation>", b"", "2008_000001_2.xml is not valid XML"),
-        ("VocKeypoints", OBJECT, b' x="', b' x="1,', "x is '1,"),
+        ("VocKeypoints", OBJECT, b' x="', b' x="1,', "x must be a finite number"),
         ("VocKeypoints", OBJECT, b" name=", b" label=", "without a name"),
         ("VocKeypoints", OBJECT, b"<image>", b"<image>../", "needs an <image>"),
         ("VocKeypoints", OBJECT, b'xmin="', b'xmin="9', "cover none of"),

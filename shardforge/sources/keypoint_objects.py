@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -52,11 +52,11 @@ class Absences:
         self._source, self._what = source, what
         self._count, self._example = 0, ""
 
-    def lacks(self, *paths: str | Path) -> bool:
+    def lacks(self, *paths: str) -> bool:
         """Return whether any of the files that one thing needs is absent, and count it if so."""
         for path in paths:
             if not os.path.isfile(path):
-                self._count, self._example = self._count + 1, self._example or str(path)
+                self._count, self._example = self._count + 1, self._example or path
                 return True
         return False
 
@@ -81,8 +81,8 @@ class KeypointObject(Entry):
     class_number: int
     class_name: str
     size: tuple[int, int]
-    points: list[tuple[float, float]] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    points: list[tuple[float, float]]
+    names: list[str]
     bounds: tuple[float, float, float, float] | None = None
     tuples: list[Any] | None = None
 

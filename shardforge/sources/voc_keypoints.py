@@ -1,20 +1,19 @@
 """PascalVOC 2011's objects, with the Berkeley keypoint annotations."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
 
 from shardforge.errors import SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
-from shardforge.sources.base import Catalog, existing, key_prefix
+from shardforge.sources.base import BadEntry, Catalog, Entry, blame, existing, key_prefix
 from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource, is_plain_name
+from shardforge.sources.values import flag, number
 from shardforge.sources.voc_split_file import read_split
+from shardforge.sources.voc_xml import read_annotation
 
 _USUAL_VOC_FOLDERS = ("VOC2011", "VOCdevkit/VOC2011", "TrainVal/VOCdevkit/VOC2011")
 _LISTED_PATH = re.compile(r"(\w[\w -]*)/((\d{4})_[\w-]+)_(\d{1,6})\.xml")
@@ -51,22 +50,29 @@ class VocKeypoints(MatchingSource):
 
     def _entries(
         self, listed: list[_Listed], classes: list[str], voc: Path, annotations: Path, prefix: str, counts: Counter[str]
-    ) -> Iterator[KeypointObject]:
+    ) -> Iterator[Entry]:
         absences = Absences(self, "objects")
         for each in listed:
             if reason := self._excluded(each):
                 counts[f"objects dropped: {reason}"] += 1
-            elif absences.lacks(scene := voc / "Annotations" / f"{each.image_id}.xml"):
                 continue
-            elif _is_hard(scene, each):
-                counts["objects dropped: difficult, occluded or truncated"] += 1
-            elif not absences.lacks(path := annotations / each.path):
-                image_id, bounds, points, names = _read_object(path)
-                if not absences.lacks(image := voc / "JPEGImages" / f"{image_id}.jpg"):
-                    label = classes.index(each.class_name), each.class_name
-                    yield KeypointObject(
-                        prefix + each.path, str(image), *label, self.height_width, points, names, bounds
-                    )
+            key, scene, path = (
+                prefix + each.path,
+                f"{voc}/Annotations/{each.image_id}.xml",
+                f"{annotations}/{each.path}",
+            )
+            try:
+                if absences.lacks(scene):
+                    continue
+                if _is_hard(scene, each):
+                    counts["objects dropped: difficult, occluded or truncated"] += 1
+                elif not absences.lacks(path):
+                    image_id, points, names, bounds = _read_object(path)
+                    if not absences.lacks(image := f"{voc}/JPEGImages/{image_id}.jpg"):
+                        label = classes.index(each.class_name), each.class_name
+                        yield KeypointObject(key, image, *label, self.height_width, points, names, bounds)
+            except SourceError as error:
+                yield BadEntry(key, path, error)
         absences.settle(len(listed), counts)
 
     def _excluded(self, listed: _Listed) -> str | None:
@@ -84,44 +90,28 @@ def _parse_listed(split_file: Path, path: str) -> _Listed:
     return _Listed(match[0], match[1], match[2], int(match[3]), int(match[4]))
 
 
-def _is_hard(path: Path, listed: _Listed) -> bool:
-    objects = _parse(path).findall("object")
+def _is_hard(path: str, listed: _Listed) -> bool:
+    objects = read_annotation(path).findall("object")
     if len(objects) < max(listed.number, 1):
         raise SourceError(
             f"{path} has {len(objects)} objects, so {listed.path} is not one of them. Use VOC2011's file."
         )
     # Number 0 reads the last object. It is an accident, but the published splits' sizes depend on it.
-    flags = {
-        tag: objects[listed.number - 1].findtext(tag, "").strip() for tag in ("difficult", "occluded", "truncated")
-    }
-    return any(_number(path, tag, text or "0") for tag, text in flags.items())
+    chosen = objects[listed.number - 1]
+    with blame(path):
+        return any(flag(chosen.findtext(tag), f"<{tag}>") for tag in ("difficult", "occluded", "truncated"))
 
 
-def _read_object(path: Path) -> tuple[str, tuple[float, float, float, float], list[tuple[float, float]], list[str]]:
-    """Return the image's id, the object's bounds, and its keypoints with their names."""
-    root = _parse(path)
+def _read_object(path: str) -> tuple[str, list[tuple[float, float]], list[str], tuple[float, float, float, float]]:
+    """Return the image's id, the keypoints, their names, and the object's bounds."""
+    root = read_annotation(path)
     image_id, bounds = root.findtext("image", "").strip(), root.find("visible_bounds")
     if not is_plain_name(image_id) or bounds is None:
         raise SourceError(f"{path} needs an <image> with the image's id, and <visible_bounds>.")
-    left, top, width, height = (_number(path, name, bounds.get(name)) for name in ("xmin", "ymin", "width", "height"))
     keypoints = root.findall("keypoints/keypoint")
-    points = [(_number(path, "x", each.get("x")), _number(path, "y", each.get("y"))) for each in keypoints]
     if "" in (names := [each.get("name", "").strip() for each in keypoints]):
         raise SourceError(f"{path} has a keypoint without a name. Keypoints are matched by name, so give it one.")
-    return image_id, (left, top, width, height), points, names
-
-
-def _parse(path: Path) -> Element:
-    try:
-        return ElementTree.fromstring(path.read_bytes())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise SourceError(f"{path} is not valid XML ({error}). Correct or restore it.") from None
-
-
-def _number(path: Path, name: str, text: str | None) -> float:
-    try:
-        if math.isfinite(value := float(text or "")):
-            return value
-    except ValueError:
-        pass
-    raise SourceError(f"{path}: {name} is {'absent' if text is None else repr(text)}, but it should be a number.")
+    with blame(path):
+        left, top, width, height = (number(bounds.get(name), name) for name in ("xmin", "ymin", "width", "height"))
+        points = [(number(each.get("x"), "x"), number(each.get("y"), "y")) for each in keypoints]
+    return image_id, points, names, (left, top, width, height)

@@ -10,7 +10,7 @@ import numpy as np
 from shardforge.errors import MissingFileError, SourceError
 from shardforge.options import Whole, options
 from shardforge.registry import SOURCES, register
-from shardforge.sources.base import Catalog, key_prefix
+from shardforge.sources.base import BadEntry, Catalog, Entry, key_prefix
 from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource
 
 _NAMES = [str(number) for number in range(10)]
@@ -38,20 +38,26 @@ class Willow(MatchingSource):
         entries = self._entries(files, key_prefix(root, folder), counts)
         return Catalog(list(files), entries, facts={"always_distinct": True}, counts=counts)
 
-    def _entries(self, files: dict[str, list[Path]], prefix: str, counts: Counter[str]) -> Iterator[KeypointObject]:
+    def _entries(self, files: dict[str, list[Path]], prefix: str, counts: Counter[str]) -> Iterator[Entry]:
         absences, listed = Absences(self, "objects"), 0
         for number, (name, paths) in enumerate(files.items()):
-            whole = [(path, points) for path in paths if len(points := _read_points(path)) == len(_NAMES)]
-            counts[f"objects dropped: not {len(_NAMES)} keypoints"] += len(paths) - len(whole)
-            unannotated = {path.stem for path in paths[0].parent.glob("[!.]*.png")} - {path.stem for path in paths}
-            counts["images passed over: no .mat file"] += len(unannotated)
-            for place, (path, points) in enumerate(whole):
-                if ((place - self.train_offset) % len(whole) < self.train_count) != (self.split == "train"):
-                    continue
-                listed += 1
-                if not absences.lacks(image := path.with_suffix(".png")):
-                    key = f"{prefix}{name}/{image.name}"
-                    yield KeypointObject(key, str(image), number, name, self.height_width, points, _NAMES)
+            entries: list[Entry] = []
+            for path in paths:
+                key, image = f"{prefix}{name}/{path.stem}.png", str(path.with_suffix(".png"))
+                try:
+                    if len(points := _read_points(path)) == len(_NAMES):
+                        entries.append(KeypointObject(key, image, number, name, self.height_width, points, _NAMES))
+                    else:
+                        counts[f"objects dropped: not {len(_NAMES)} keypoints"] += 1
+                except SourceError as error:  # It keeps its place, so that mending it moves no file to the other split.
+                    entries.append(BadEntry(key, image, error))
+            for place, entry in enumerate(entries):
+                if ((place - self.train_offset) % len(entries) < self.train_count) == (self.split == "train"):
+                    listed += 1
+                    if not absences.lacks(entry.path):
+                        yield entry
+            if unannotated := {path.stem for path in paths[0].parent.glob("[!.]*.png")} - {each.stem for each in paths}:
+                counts["images passed over: no .mat file"] += len(unannotated)
         absences.settle(listed, counts)
 
 
