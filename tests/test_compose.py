@@ -1,15 +1,29 @@
 import logging
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
-from support import photo
+from support import make_folder_dataset, photo
 
+import shardforge
 from shardforge import Compose, DataSample, register
 from shardforge.errors import TransformError
 from shardforge.registry import Registry
-from shardforge.transforms import Filter, Normalize, Resize, ToTensor
+from shardforge.transforms import (
+    Crop,
+    Filter,
+    Geometric,
+    Normalize,
+    Pixel,
+    RandomApply,
+    RandomChoice,
+    Resize,
+    Rng,
+    Size,
+    ToTensor,
+)
 
 
 class Add:
@@ -125,3 +139,47 @@ def test_geometry_after_normalize_is_refused():
         Compose([Normalize(), Resize(5)])
     with pytest.raises(TransformError, match="Normalize"):
         Compose([Compose([Normalize()]), Resize(5)])({"image": photo(20, 10)})
+
+
+def test_random_apply_runs_all_of_its_steps_or_none():
+    step = RandomApply([Add(1), Add(10)], p=0.3)
+    counts = Counter(step(0, Rng(n)) for n in range(2000))
+    assert counts.keys() == {0, 11} and counts[11] / 2000 == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("p", "shares"), [(None, [1 / 3] * 3), ([0, 1, 3], [0, 0.25, 0.75]), ([2, 2, 0], [0.5, 0.5, 0])]
+)
+def test_random_choice_follows_its_weights(p, shares):
+    step = RandomChoice([Add(0), {"type": Add}, Compose([Add(), Add()])], p)
+    counts = Counter(step(0, Rng(n)) for n in range(2000))
+    assert [counts[number] / 2000 for number in range(3)] == pytest.approx(shares, abs=0.03)
+    assert all(shares[number] for number in counts)
+
+
+def test_the_choices_of_random_choice_are_not_a_row():
+    step = RandomChoice([Normalize(), Normalize(0.5, 0.5)])
+    assert step({"image": photo(4, 4)}).image.dtype == torch.float32
+
+
+def test_a_users_types_and_fields_reach_the_batch(tmp_path):
+    @register(force=True)
+    class KeepLeft(Geometric):
+        def draw(self, size, rng):
+            return [Crop(0, 0, Size(size.height, size.width // 2))]
+
+    @register(force=True)
+    class Invert(Pixel):
+        def paint(self, image, rng):
+            return 255 - image
+
+    def describe(sample, rng):
+        return {**sample, "red_map": sample["image"][..., 0].copy(), "noise": rng.random(), "name": sample["key"]}
+
+    runtime = [{"type": "KeepLeft"}, {"type": "Invert"}]
+    split = make_folder_dataset(tmp_path, 4, runtime=runtime)
+    steps = [describe, {"type": "RandomRotation", "degrees": 40}, *runtime]
+    (batch,) = shardforge.loader(split, 4, transforms=steps, dtype="uint8")
+    assert batch["image"].shape == (4, 3, 30, 20) and torch.equal(batch["red_map"], 255 - batch["image"][:, 0])
+    assert batch["name"] == batch["key"] and len(batch["noise"].unique()) == 4
+    assert next(iter(shardforge.loader(split)))["image"].shape == (1, 3, 30, 20)

@@ -1,40 +1,64 @@
-"""Steps for a recipe's `offline` and `runtime` lists. docs/transforms.md describes them."""
+"""Steps for a recipe's `offline`, `runtime` and `batch_transforms` lists. docs/transforms.md describes them."""
 
 from shardforge.imaging.view import Size
 from shardforge.structures import to_tensor
+from shardforge.transforms.adapters import FromAlbumentations, FromPillow, FromTorchvision
+from shardforge.transforms.affine import RandomAffine, RandomRotation
 from shardforge.transforms.base import Geometric, Pixel, Random, Transform
+from shardforge.transforms.batch import BatchTransform
 from shardforge.transforms.boxes import RandomIoUCrop, SanitizeBoundingBoxes
-from shardforge.transforms.choice import RandomSelect
+from shardforge.transforms.choice import RandomApply, RandomChoice, RandomSelect
 from shardforge.transforms.compose import Compose
 from shardforge.transforms.crop import CenterCrop, RandomCrop, RandomResizedCrop, RandomSizeCrop
+from shardforge.transforms.erasing import RandomErasing
 from shardforge.transforms.fields import Filter, ToTensor
 from shardforge.transforms.flip import RandomHorizontalFlip, RandomVerticalFlip
+from shardforge.transforms.mixing import CutMix, MixUp
 from shardforge.transforms.mosaic import Mosaic
-from shardforge.transforms.moves import Border, Crop, Flip, Move, Scale
+from shardforge.transforms.moves import Affine, Border, Crop, Flip, Move, Scale
 from shardforge.transforms.normalize import Normalize
 from shardforge.transforms.pad import Pad, RandomZoomOut
+from shardforge.transforms.photometric import ColorJitter, GaussianBlur, RandomGrayscale, RandomPhotometricDistort
+from shardforge.transforms.policies import RandAugment, TrivialAugmentWide
 from shardforge.transforms.resize import LimitSize, RandomShortestSize, Resize, ScaleJitter
 from shardforge.transforms.rng import Rng
 
 __all__ = [
+    "Affine",
+    "BatchTransform",
     "Border",
     "CenterCrop",
+    "ColorJitter",
     "Compose",
     "Crop",
+    "CutMix",
     "Filter",
     "Flip",
+    "FromAlbumentations",
+    "FromPillow",
+    "FromTorchvision",
+    "GaussianBlur",
     "Geometric",
     "LimitSize",
+    "MixUp",
     "Mosaic",
     "Move",
     "Normalize",
     "Pad",
     "Pixel",
+    "RandAugment",
     "Random",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomIoUCrop",
+    "RandomPhotometricDistort",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSelect",
     "RandomShortestSize",
     "RandomSizeCrop",
@@ -48,5 +72,6 @@ __all__ = [
     "Size",
     "ToTensor",
     "Transform",
+    "TrivialAugmentWide",
     "to_tensor",
 ]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Run:
 
 class Transform(ABC):
     """A step of a pipeline. One object serves many threads at once, so it keeps no state between samples."""
+
+    works_on: ClassVar[Literal["sample", "batch", "either"]] = "sample"
+    needs_bytes: ClassVar[bool] = False
+    """Whether it takes 8-bit pixels, and so cannot follow `Normalize`."""
 
     @abstractmethod
     def apply(self, value: Any, run: Run) -> Any:
@@ -48,6 +52,8 @@ class Transform(ABC):
 class Geometric(Transform):
     """Subclasses say how the image moves, from its size alone. Boxes, keypoints and masks follow."""
 
+    needs_bytes = True
+
     @abstractmethod
     def draw(self, size: Size, rng: Rng) -> Sequence[Move]:
         """Return the moves to make, in order."""
@@ -55,15 +61,14 @@ class Geometric(Transform):
     def apply(self, value: Any, run: Run) -> Scene:
         scene = Scene.of(value)
         for move in self.draw(scene.image.size, run.rng):
-            scene.move(move)
-            if not run.fuse:
-                scene.pixels()
-                scene.with_masks()
+            make_move(scene, move, run)
         return scene
 
 
 class Pixel(Transform):
     """Subclasses change colours and leave everything in its place."""
+
+    needs_bytes = True
 
     @abstractmethod
     def paint(self, image: np.ndarray, rng: Rng) -> np.ndarray:
@@ -93,6 +98,14 @@ class _NoDraws(Rng):
 
 
 _NO_DRAWS = _NoDraws()
+
+
+def make_move(scene: Scene, move: Move, run: Run) -> None:
+    """Note a move, and unless the run fuses, carry it out at once."""
+    scene.move(move)
+    if not run.fuse:
+        scene.pixels()
+        scene.with_masks()
 
 
 def deterministic_run() -> Run:

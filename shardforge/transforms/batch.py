@@ -1,21 +1,80 @@
-"""Steps that work on a whole batch, on its device, after normalising."""
+"""The stage that works on a whole batch, on its device, after normalising. Nothing here waits for the device."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from shardforge.errors import TransformError
-from shardforge.transforms.base import Run
+import torch
+
+from shardforge.errors import TransformError, at
+from shardforge.transforms.base import Random, Run, Transform
+from shardforge.transforms.callables import UserStep
 from shardforge.transforms.compose import Compose, Steps
 from shardforge.transforms.rng import Rng
 
 
-class BatchStage:
-    """Runs `batch_transforms`: callables that take a batch, and optionally a generator keyed by the step."""
+@dataclass(slots=True)
+class BatchRun(Run):
+    """With `owns_images`, no code but ours has seen the batch, so its images may be changed in place."""
 
-    def __init__(self, steps: Steps | Iterable[Any], classes: Sequence[str]) -> None:
-        self.steps = Compose.of(steps, "batch_transforms")
+    num_classes: int = 0
+    owns_images: bool = False
+
+
+class BatchTransform(Random, Transform):
+    """A step of `batch_transforms`, for batches whose `image` is one [B,C,H,W] tensor."""
+
+    works_on = "batch"
+    collates: ClassVar[tuple[str, ...]] = ("Classification", "Detection", "Segmentation")
+    """Those of the built-in collates whose batches it takes."""
+
+    @abstractmethod
+    def change(self, batch: Mapping[str, Any], run: BatchRun) -> dict[str, Any]:
+        """Return the entries of a prepared batch that are to be replaced."""
+
+    def check_classes(self, count: int) -> None:
+        """Raise if the step cannot serve a dataset of so many classes."""
+
+    def prepare(self, batch: Any, run: BatchRun) -> Mapping[str, Any]:
+        """Check a batch, and give it the form that it must have whether or not this step is drawn."""
+        images = batch.get("image") if isinstance(batch, Mapping) else None
+        if not isinstance(images, torch.Tensor) or images.ndim != 4:
+            raise self.refusal("a batch whose `image` is one [B,C,H,W] tensor")
+        return batch
+
+    def refusal(self, needed: str) -> TransformError:
+        return TransformError(f"{type(self).__name__} needs {needed}. Use the {' or '.join(self.collates)} collate.")
+
+    def apply(self, value: Any, run: Run) -> Any:
+        run = run if isinstance(run, BatchRun) else BatchRun(run.rng)
+        batch = self.prepare(value, run)
+        return {**batch, **self.change(batch, run)}
+
+
+class BatchStage:
+    """Runs `batch_transforms`. Without `classes` or `collate`, the checks on them wait for the first batch."""
+
+    def __init__(self, steps: Steps | Iterable[Any], classes: Sequence[str], collate: object = None) -> None:
+        self.steps = Compose.named(steps, "batch_transforms")
+        self._num_classes = len(classes)
+        self._owns_images = not any(isinstance(each, UserStep) for each in self.steps.walk())
+        self._inner = [[each for each in step.walk() if isinstance(each, BatchTransform)] for step in self.steps]
+        layout = type(collate).__name__ if type(collate).__module__.startswith("shardforge.") else None
+        with at("batch_transforms"):
+            self.steps.check_works_on("batch")
+            for number, inner in enumerate(self._inner):
+                with at(number):
+                    for each in inner:
+                        each.check_classes(len(classes))
+                        if layout and layout not in each.collates:
+                            raise each.refusal(f"other batches than those of the {layout} collate")
 
     def __call__(self, batch: Any, rng: Rng) -> Any:
-        if (batch := self.steps.apply(batch, Run(rng))) is None:
-            raise TransformError("A batch transform returned None. It must return the batch.")
+        run = BatchRun(rng, num_classes=self._num_classes, owns_images=self._owns_images)
+        for number, inner in enumerate(self._inner):
+            for each in inner:  # So a step that is seldom drawn still fails on the first batch.
+                batch = each.prepare(batch, run)
+            if (batch := self.steps.apply_step(number, batch, run)) is None:
+                raise TransformError("A batch transform returned None. It must return the batch.")
         return batch

@@ -11,9 +11,11 @@ from shardforge.transforms.base import Run, Transform, finished
 class UserStep(Transform):
     """Calls `function(sample)`, or `function(sample, rng)` with a NumPy generator if it takes one."""
 
+    works_on = "either"
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._takes_rng = _takes_rng(function)
+        self._takes_rng = takes_rng(function)
 
     @property
     def is_random(self) -> bool:
@@ -53,7 +55,8 @@ def _image_size(sample: Any) -> tuple[int, ...] | None:
     return (image.height, image.width) if image is not None and hasattr(image, "height") else None
 
 
-def _takes_rng(function: Callable[..., Any]) -> bool:
+def takes_rng(function: Callable[..., Any]) -> bool:
+    """Whether it has a second positional parameter that is required, or is named `rng`."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # Some functions written in C have no signature.

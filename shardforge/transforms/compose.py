@@ -5,11 +5,12 @@ import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from shardforge.errors import TransformError, at
 from shardforge.registry import REGISTRY, register
-from shardforge.transforms.base import Geometric, Pixel, Run, Transform
+from shardforge.transforms.adapters import adapted
+from shardforge.transforms.base import Run, Transform
 from shardforge.transforms.callables import UserStep
 from shardforge.transforms.normalize import Normalize
 
@@ -18,6 +19,10 @@ Steps = StepSpec | Iterable[StepSpec]
 
 _logger = logging.getLogger("shardforge")
 _TIMING_LOCK = threading.Lock()
+_BELONGS = {
+    "sample": "works on one sample at a time. Move it to the recipe's `runtime`, or the loader's `transforms`.",
+    "batch": "works on a whole batch. Move it to the loader's `batch_transforms`.",
+}
 
 
 @register
@@ -28,27 +33,46 @@ class Compose(Transform):
     With `profiling`, each step's time is logged at level INFO and added to `seconds`.
     """
 
+    works_on = "either"
+
     def __init__(self, transforms: Steps, field_name: str | None = None, profiling: bool = False) -> None:
         self.field_name, self.profiling = field_name, profiling
         with at("transforms"):
             self.transforms = _build_all(transforms, field_name)
-        self._steps = [each if isinstance(each, Transform) else UserStep(each) for each in self.transforms]
+        self._steps = [_as_step(each) for each in self.transforms]
         self.seconds = [0.0] * len(self._steps)
 
     @classmethod
-    def of(cls, transforms: Steps, name: str) -> "Compose":
+    def named(cls, transforms: Steps, name: str) -> "Compose":
         """Build the steps given under the option `name`, which errors then point to."""
         with at(name):
             return transforms if isinstance(transforms, Compose) else cls(_build_all(transforms, None))
 
-    def apply(self, value: Any, run: Run) -> Any:
+    @classmethod
+    def of(cls, transforms: Steps, name: str) -> "Compose":
+        """As `named`, for steps that will be given one sample at a time."""
+        steps = cls.named(transforms, name)
+        with at(name):
+            steps.check_works_on("sample")
+        return steps
+
+    def check_works_on(self, unit: Literal["sample", "batch"]) -> None:
+        """Raise for any step, however deeply nested, that belongs to the other stage."""
         for number, step in enumerate(self._steps):
-            value = self._timed(number, value, run) if self.profiling else step.apply(value, run)
-            if value is None:
+            for each in step.walk():
+                if each.works_on not in (unit, "either"):
+                    with at(number):
+                        raise TransformError(f"{type(each).__name__} {_BELONGS[each.works_on]}")
+
+    def apply(self, value: Any, run: Run) -> Any:
+        for number in range(len(self._steps)):
+            if (value := self.apply_step(number, value, run)) is None:
                 return None
         return value
 
-    def _timed(self, number: int, value: Any, run: Run) -> Any:
+    def apply_step(self, number: int, value: Any, run: Run) -> Any:
+        if not self.profiling:
+            return self._steps[number].apply(value, run)
         started = time.perf_counter()
         value = self._steps[number].apply(value, run)
         elapsed = time.perf_counter() - started
@@ -80,7 +104,17 @@ class Compose(Transform):
         return "Compose(\n" + "".join(textwrap.indent(repr(step), "    ") + "\n" for step in self._steps) + ")"
 
 
-def _build_all(specs: Steps, group: str | None) -> list[Callable[..., Any]]:
+def build_steps(specs: Steps, name: str) -> list[Transform]:
+    """Build the steps given under the option `name`, when they are not to run in a row."""
+    with at(name):
+        return [_as_step(each) for each in _build_all(specs, None, in_a_row=False)]
+
+
+def _as_step(step: Callable[..., Any]) -> Transform:
+    return step if isinstance(step, Transform) else adapted(step) or UserStep(step)
+
+
+def _build_all(specs: Steps, group: str | None, in_a_row: bool = True) -> list[Callable[..., Any]]:
     if isinstance(specs, Mapping) or callable(specs):
         return [_build(specs, group)]
     if isinstance(specs, str) or not isinstance(specs, Iterable):
@@ -89,7 +123,8 @@ def _build_all(specs: Steps, group: str | None) -> list[Callable[..., Any]]:
     for number, spec in enumerate(specs):
         with at(number):
             step = _build(spec, group)
-            if isinstance(step, Geometric | Pixel | Normalize) and steps and isinstance(steps[-1], Normalize):
+            needs_bytes = isinstance(step, Transform) and (step.needs_bytes or isinstance(step, Normalize))
+            if needs_bytes and in_a_row and steps and isinstance(steps[-1], Normalize):
                 raise TransformError(f"{type(step).__name__} needs 8-bit pixels. Put Normalize after it.")
             steps.append(step)
     return steps

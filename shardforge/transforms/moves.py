@@ -3,6 +3,7 @@
 Coordinates are continuous: the image covers [0, W] × [0, H], and pixel (0, 0) has its centre at (0.5, 0.5).
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -10,14 +11,14 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from shardforge.errors import TransformError
-from shardforge.imaging.resample import Colour
+from shardforge.imaging.resample import FILTER_RADII, Colour
 from shardforge.imaging.view import BLACK, ImageView, Size
+from shardforge.imaging.warp import Grid, Matrix, warp_image
 
-# (a, b, c, d, e, f) sends (x, y) to (a·x + b·y + c, d·x + e·y + f).
-Matrix = tuple[float, float, float, float, float, float]
 IDENTITY: Matrix = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+WarpInterpolation = Literal["nearest", "bilinear", "bicubic"]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
 
@@ -35,13 +36,19 @@ class Move(ABC):
     def matrix(self, size: Size) -> Matrix:
         """Where points go."""
 
+
+class AxisMove(Move):
+    """Treats rows and columns separately, so that a run of such moves is one look-up along each axis."""
+
+    __slots__ = ()
+
     @abstractmethod
     def index_maps(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
         """For each new row and each new column of a mask, the old one that it shows, or -1 on padding."""
 
 
 @dataclass(slots=True)
-class Crop(Move):
+class Crop(AxisMove):
     """Keep a rectangle that lies inside the image."""
 
     left: int
@@ -63,7 +70,7 @@ class Crop(Move):
 
 
 @dataclass(slots=True)
-class Scale(Move):
+class Scale(AxisMove):
     """Stretch the whole image to a new size."""
 
     size: Size
@@ -83,7 +90,7 @@ class Scale(Move):
 
 
 @dataclass(slots=True)
-class Flip(Move):
+class Flip(AxisMove):
     """Mirror left to right, or top to bottom."""
 
     horizontal: bool = True
@@ -100,7 +107,7 @@ class Flip(Move):
 
 
 @dataclass(slots=True)
-class Border(Move):
+class Border(AxisMove):
     """Add pixels round the image."""
 
     left: int
@@ -137,6 +144,32 @@ class Border(Move):
         repeats_edge = self.mode == "symmetric"
         period = 2 * length if repeats_edge else 2 * length - 2
         return np.minimum(indices % period, period - repeats_edge - indices % period)
+
+
+@dataclass(slots=True)
+class Affine(Move):
+    """Turn, shear, scale or shift onto a canvas of `size`. `inverse` leads from that canvas back to the image."""
+
+    inverse: Matrix
+    size: Size
+    interpolation: WarpInterpolation = "nearest"
+    fill: Colour = BLACK
+    cuts = True
+
+    def move_image(self, image: ImageView) -> None:
+        a, b, _, d, e, _ = self.inverse
+        if a * e == b * d or not math.isfinite(sum(self.inverse)) or min(self.size) < 1:
+            raise TransformError(f"{self} needs a finite matrix that can be inverted, and at least one pixel.")
+        image.replace(warp_image(image.pixels(), self.inverse, self.size, FILTER_RADII[self.interpolation], self.fill))
+
+    def matrix(self, size: Size) -> Matrix:
+        a, b, c, d, e, f = self.inverse
+        det = a * e - b * d
+        return e / det, -b / det, (b * f - c * e) / det, -d / det, a / det, (c * d - a * f) / det
+
+    def grid(self) -> Grid:
+        """The old pixel that each new pixel of a mask shows."""
+        return Grid.affine(self.inverse, self.size)
 
 
 def chain(first: Matrix, then: Matrix) -> Matrix:

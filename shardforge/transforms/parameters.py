@@ -1,5 +1,7 @@
 """Parameter types that several transforms share, in the forms that torchvision accepts."""
 
+import math
+from numbers import Real
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -10,12 +12,25 @@ from shardforge.transforms import moves
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
-def _repeated(times: int) -> BeforeValidator:
+def repeated(times: int) -> BeforeValidator:
     def repeat(value: Any) -> Any:
         values = list(value) if isinstance(value, list | tuple) else [value]
         return values * (times // len(values)) if values and times % len(values) == 0 else values
 
     return BeforeValidator(repeat)
+
+
+def either_side(centre: float, lowest: float = -math.inf) -> BeforeValidator:
+    """Read one number as the range that reaches so far from `centre` on each side, but not below `lowest`."""
+
+    def spread(value: Any) -> Any:
+        if not isinstance(value, Real):
+            return value
+        if value < 0:
+            raise ValueError("one number is a distance to either side, so it should not be negative")
+        return max(centre - float(value), lowest), centre + float(value)
+
+    return BeforeValidator(spread)
 
 
 def _filter_name(value: Any) -> Any:
@@ -26,11 +41,12 @@ def _filter_name(value: Any) -> Any:
 
 Byte = Annotated[int, Field(ge=0, le=255)]
 Side = Annotated[Count, Field(le=65535)]
-HeightWidth = Annotated[tuple[Side, Side], _repeated(2)]
+HeightWidth = Annotated[tuple[Side, Side], repeated(2)]
 """One number for a square, or (height, width)."""
-Fill = Annotated[tuple[Byte, Byte, Byte], _repeated(3)]
-"""One grey level, or (red, green, blue)."""
-Sides = Annotated[tuple[Whole, Whole, Whole, Whole], _repeated(4)]
+Fill = Annotated[tuple[Byte, Byte, Byte], repeated(3), BeforeValidator(lambda value: 0 if value is None else value)]
+"""One grey level, or (red, green, blue). None is black."""
+Sides = Annotated[tuple[Whole, Whole, Whole, Whole], repeated(4)]
 """One number, (left and right, top and bottom), or (left, top, right, bottom)."""
-PerChannel = Annotated[tuple[float, float, float], _repeated(3)]
+PerChannel = Annotated[tuple[float, float, float], repeated(3)]
 Interpolation = Annotated[moves.Interpolation, BeforeValidator(_filter_name)]
+WarpInterpolation = Annotated[moves.WarpInterpolation, BeforeValidator(_filter_name)]

@@ -1,5 +1,6 @@
 """Random draws that depend on a key alone."""
 
+import math
 import struct
 from collections.abc import Sequence
 from functools import cached_property
@@ -55,6 +56,12 @@ class Rng:
 
     def choice(self, values: Sequence[T]) -> T:
         return values[self.integers(len(values))]
+
+    def shuffled(self, values: Sequence[T]) -> list[T]:
+        return sorted(values, key=lambda _: self._word())
+
+    def gauss(self, mean: float, std: float) -> float:
+        return mean + std * math.sqrt(-2 * math.log(1 - self.random())) * math.cos(math.tau * self.random())
 
     @cached_property
     def numpy(self) -> np.random.Generator:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from shardforge.errors import TransformError
 from shardforge.imaging.view import Size
 from shardforge.structures import DataSample, InstanceData
+from shardforge.structures.sample import ignore_index_of
 
-DEFAULT_IGNORE_INDEX = 255
 _MAP_ENDINGS = ("_seg", "_map", "mask")
 _UNMOVABLE_NAMES = frozenset(("bbox", "bboxes", "boxes", "gt_bboxes", "keypoints", "masks", "points", "polygons"))
 _MOVED_COLUMNS = frozenset(("bboxes", "keypoints", "masks"))
@@ -19,7 +21,15 @@ def is_map(name: str, value: Any) -> bool:
 
 def map_fill(sample: DataSample, name: str) -> int:
     """The value that a map takes on padding."""
-    return sample.get("ignore_index", DEFAULT_IGNORE_INDEX) if name.endswith("_seg") else 0
+    return ignore_index_of(sample) if name.endswith("_seg") else 0
+
+
+def _check_fill(name: str, values: np.ndarray, fill: int) -> None:
+    if np.array(fill).astype(values.dtype) != fill:
+        raise TransformError(
+            f"{name} is {values.dtype}, which cannot hold {fill}, the value that marks padding. Store it in a wider "
+            "type, or set the sample's meta `ignore_index`."
+        )
 
 
 def check_spatial_fields(sample: DataSample, size: Size) -> bool:
@@ -33,6 +43,7 @@ def check_spatial_fields(sample: DataSample, size: Size) -> bool:
             continue
         elif is_map(name, value):
             _check_shape(name, value, (..., *size))
+            _check_fill(name, np.asarray(value), map_fill(sample, name))
             found = True
         elif name in _UNMOVABLE_NAMES or _is_image_sized(value, size):
             raise TransformError(
@@ -45,18 +56,20 @@ def check_spatial_fields(sample: DataSample, size: Size) -> bool:
 
 def _check_instances(name: str, instances: InstanceData, size: Size) -> None:
     shapes = {"bboxes": (None, 4), "keypoints": (None, None, 3), "masks": (None, *size)}
+    if "keypoints" in instances and "flip_indices" in instances:
+        _check_shape(f"{name}.flip_indices", instances.flip_indices, np.shape(instances.keypoints)[:2])
     for column, value in instances.items():
         if column in _MOVED_COLUMNS:
             _check_shape(f"{name}.{column}", value, shapes[column])
-        elif column in _UNMOVABLE_NAMES or tuple(getattr(value, "shape", ())[1:3]) == size:
+        elif column in _UNMOVABLE_NAMES or _is_image_sized(value, size, leading_axes=1):
             raise TransformError(
                 f"A geometric transform cannot move {name}.{column} with the image. It moves the columns "
                 f"{', '.join(sorted(_MOVED_COLUMNS))}: use one of these names, or remove the column first."
             )
 
 
-def _is_image_sized(value: Any, size: Size) -> bool:
-    shape = tuple(getattr(value, "shape", ()))
+def _is_image_sized(value: Any, size: Size, leading_axes: int = 0) -> bool:
+    shape = tuple(getattr(value, "shape", ()))[leading_axes:]
     return size in (shape[:2], shape[-2:])
 
 

@@ -1,0 +1,113 @@
+"""What adapters share: the sample is taken apart for the library, and checked as it is put together again."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardforge.errors import TransformError
+from shardforge.imaging.view import Size, as_pixels, is_float_image
+from shardforge.structures import DataSample
+from shardforge.transforms.adapters.annotations import Annotations, flatten, restore
+from shardforge.transforms.base import Run, Transform, finished
+from shardforge.transforms.rng import Rng
+from shardforge.transforms.scene import as_sample
+from shardforge.transforms.spatial_fields import check_spatial_fields
+
+
+class Adapter(Transform):
+    """`pixels_only` promises that the transform moves nothing, so annotations may stay as they are.
+
+    `deterministic` promises that it draws nothing, which lets it run offline.
+    """
+
+    def __init__(
+        self, transform: Callable[..., Any], *, pixels_only: bool = False, deterministic: bool = False
+    ) -> None:
+        if not callable(transform) or isinstance(transform, type):
+            raise TypeError(f"{type(self).__name__} wraps a transform that has been made, not {transform!r}.")
+        self.transform, self.deterministic = transform, deterministic
+        parts = [each for each in walk(transform) if _inside(each) is None]
+        movers = [] if pixels_only else [each for each in parts if not self._keeps_places(each)]
+        self.pixels_only = not movers
+        self._strands = next((name_of(each) for each in movers if not self._moves_annotations(each)), None)
+
+    @abstractmethod
+    def _keeps_places(self, part: Any) -> bool:
+        """Whether this part of the transform is known to move nothing."""
+
+    @abstractmethod
+    def _moves_annotations(self, part: Any) -> bool:
+        """Whether it is known to take annotations wherever it takes the image."""
+
+    @abstractmethod
+    def _run(self, image: Any, annotations: Annotations | None, rng: Rng) -> tuple[Any, Annotations | None]: ...
+
+    @property
+    def is_random(self) -> bool:
+        return not self.deterministic
+
+    def apply(self, value: Any, run: Run) -> DataSample:
+        sample = as_sample(finished(value))
+        image = _in_our_form(sample.pop("image"))
+        size, annotations = _size_of(image), None
+        if not self.pixels_only and check_spatial_fields(sample, size):
+            if self._strands:
+                raise TransformError(
+                    f"{self._strands} might move the image and leave its annotations behind. Use a built-in or v2 "
+                    f"transform or, if it only changes colours, {type(self).__name__}(…, pixels_only=True)."
+                )
+            annotations = flatten(sample, size)
+
+        image, moved = self._run(image, annotations, run.rng)
+        image = _in_our_form(image)
+        if self.pixels_only and _size_of(image) != size:
+            raise TransformError(f"{self!r} changed the image's size, although it should change only its pixels.")
+        if moved:
+            restore(sample, moved, _size_of(image))
+        if not self.pixels_only:  # How the image moved is unknown, so nothing can be mapped back.
+            for name in ("img_shape", "from_original", "scale_factor", "flip", "flip_direction"):
+                sample.pop(name, None)
+            sample.set_metainfo({"img_shape": tuple(_size_of(image)), "from_original": None})
+        sample.image = image
+        return sample
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({name_of(self.transform)})"
+
+
+def walk(transform: Any) -> Iterator[Any]:
+    """Yield a transform, then everything inside it if it is one of the libraries' containers."""
+    yield transform
+    for each in _inside(transform) or ():
+        yield from walk(each)
+
+
+def _inside(transform: Any) -> Iterable[Any] | None:
+    if type(transform) is torch.nn.Sequential:
+        return transform
+    is_known = library_of(type(transform)) in ("torchvision", "albumentations")
+    return getattr(transform, "transforms", None) if is_known else None
+
+
+def library_of(code: Any) -> str:
+    return str(getattr(code, "__module__", None)).partition(".")[0]
+
+
+def name_of(transform: Any) -> str:
+    return getattr(transform, "__name__", type(transform).__name__)
+
+
+def _in_our_form(image: Any) -> np.ndarray | torch.Tensor:
+    """Tensors stay tensors, since the next step may be one that needs them."""
+    if isinstance(image, np.ndarray) and image.dtype.kind == "f" and image.shape[2:] == (3,):
+        image = torch.from_numpy(image.transpose(2, 0, 1).copy())
+    if is_float_image(image) or (isinstance(image, torch.Tensor) and image.dtype == torch.uint8 and image.ndim == 3):
+        return image.as_subclass(torch.Tensor)
+    return np.require(as_pixels(image), requirements=("C", "W"))
+
+
+def _size_of(image: np.ndarray | torch.Tensor) -> Size:
+    return Size(*(image.shape[:2] if isinstance(image, np.ndarray) else image.shape[1:]))

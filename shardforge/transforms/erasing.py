@@ -1,0 +1,87 @@
+"""A batch step that blanks a rectangle in some of the images."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from shardforge.errors import TransformError
+from shardforge.options import Positive, Probability, Range, options
+from shardforge.registry import register
+from shardforge.transforms.batch import BatchRun, BatchTransform
+from shardforge.transforms.parameters import PerChannel
+from shardforge.transforms.rng import Rng
+
+_ATTEMPTS = 10
+
+
+@register
+@options
+class RandomErasing(BatchTransform):
+    """With probability `p` for each image, overwrite a share `scale` of it whose height / width is within `ratio`.
+
+    `value` is in the batch's units: one number, one for each channel, or "random" for noise. Padding is left alone.
+    """
+
+    p: Probability = 0.5
+    scale: Range[Probability] = (0.02, 0.33)
+    ratio: Range[Positive] = (0.3, 3.3)
+    value: Literal["random"] | PerChannel = (0.0, 0.0, 0.0)
+    inplace: bool = False
+
+    def prepare(self, batch: Any, run: BatchRun) -> Mapping[str, Any]:
+        is_bytes = super().prepare(batch, run)["image"].dtype == torch.uint8
+        if is_bytes and self.value != "random" and any(level not in range(256) for level in self.value):
+            raise TransformError(f"RandomErasing: value is {self.value}, but uint8 images need levels from 0 to 255.")
+        return batch
+
+    def draw(self, sizes: torch.Tensor, rng: Rng) -> torch.Tensor:
+        """For [B,2] heights and widths, return [B,2,2] starts and ends on their device. Spared images get no area."""
+        count, draws = len(sizes), rng.numpy
+        shares = draws.uniform(*self.scale, (count, _ATTEMPTS)) * (draws.random((count, 1)) < self.p)
+        ratios = np.exp(draws.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), (count, _ATTEMPTS)))
+        shapes = np.sqrt(np.stack([shares * ratios, shares / ratios], axis=2))
+        table = torch.from_numpy(np.concatenate([draws.random((count, 1, 2)), shapes], axis=1, dtype=np.float32))
+        table = table.pin_memory().to(sizes.device, non_blocking=True) if sizes.is_cuda else table.to(sizes.device)
+
+        attempts = (table[:, 1:] * sizes.prod(1).float().sqrt()[:, None, None]).round().long()
+        fits = (attempts < sizes[:, None]).all(2, keepdim=True)
+        extents = (attempts * (fits & (fits.cumsum(1) == 1))).sum(1)  # The first that fits, if any does.
+        starts = (table[:, 0] * (sizes - extents + 1)).long().minimum(sizes - extents)
+        return torch.stack([starts, starts + extents], dim=1)
+
+    def change(self, batch: Mapping[str, Any], run: BatchRun) -> dict[str, Any]:
+        images = batch["image"] if run.owns_images or self.inplace else batch["image"].clone()
+        rectangles = self.draw(_sizes(images, batch.get("pad_mask")), run.rng)
+        noise = torch.Generator(images.device).manual_seed(run.rng.integers(1 << 62))
+        (self._erase_each if images.is_cpu else self._erase_at_once)(images, rectangles, noise)
+        return {"image": images}
+
+    def _erase_each(self, images: torch.Tensor, rectangles: torch.Tensor, noise: torch.Generator) -> None:
+        for image, ((top, left), (bottom, right)) in zip(images, rectangles.tolist()):
+            if bottom > top:
+                patch = image[:, top:bottom, left:right]
+                patch.copy_(self._values(patch, noise))
+
+    def _erase_at_once(self, images: torch.Tensor, rectangles: torch.Tensor, noise: torch.Generator) -> None:
+        """A few launches for any batch size, and the host need not know the rectangles."""
+        (top, left), (bottom, right) = rectangles.permute(1, 2, 0)[..., None, None, None]
+        y, x = (torch.arange(length, device=images.device) for length in images.shape[2:])
+        inside = ((y[:, None] >= top) & (y[:, None] < bottom)) & ((x >= left) & (x < right))
+        torch.where(inside, self._values(images, noise), images, out=images)
+
+    def _values(self, like: torch.Tensor, noise: torch.Generator) -> torch.Tensor:
+        if self.value != "random":  # A tensor made from a list would be a blocking copy.
+            return torch.stack([like.new_full((1, 1), level) for level in self.value])
+        values = like.new_empty(like.shape)
+        return values.normal_(generator=noise) if like.is_floating_point() else values.random_(256, generator=noise)
+
+
+def _sizes(images: torch.Tensor, pad_mask: torch.Tensor | None) -> torch.Tensor:
+    if pad_mask is None:
+        sides = [images.new_full(images.shape[:1], length, dtype=torch.int64) for length in images.shape[2:]]
+    else:
+        sides = [(pad_mask[:, :, 0] == 0).sum(1), (pad_mask[:, 0] == 0).sum(1)]
+    return torch.stack(sides, dim=1)

@@ -1,0 +1,99 @@
+"""Batch steps that mix each image, and its label, with the one before it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from shardforge.errors import TransformError
+from shardforge.options import Count, Positive, options
+from shardforge.registry import register
+from shardforge.transforms.batch import BatchRun, BatchTransform
+from shardforge.transforms.rng import Rng
+
+
+@options
+class _Mixing(BatchTransform):
+    alpha: Positive = 1.0
+    num_classes: Count | None = None
+    collates = ("Classification",)
+
+    def check_classes(self, count: int) -> None:
+        if self.num_classes and self.num_classes < count:
+            raise TransformError(
+                f"{type(self).__name__}: num_classes is {self.num_classes}, but the dataset has {count}. Leave it out."
+            )
+
+    def prepare(self, batch: Any, run: BatchRun) -> Mapping[str, Any]:
+        images, target = super().prepare(batch, run)["image"], batch.get("target")
+        if not isinstance(target, torch.Tensor) or target.ndim not in (1, 2) or len(target) != len(images):
+            raise self.refusal("one class for each image, and cannot mix boxes or masks")
+        for name, value in batch.items():
+            if name != "image" and isinstance(value, torch.Tensor) and value.shape[1:][-2:] == images.shape[2:]:
+                raise TransformError(f"{type(self).__name__} cannot mix {name!r} with the image. Remove that field.")
+        if target.ndim == 1:
+            return {**batch, "target": self._one_hot(target, self.num_classes or run.num_classes)}
+        if self.num_classes not in (None, target.shape[1]):
+            raise TransformError(f"{self}: `target` has {target.shape[1]} columns. Make num_classes agree.")
+        return batch if target.is_floating_point() else {**batch, "target": target.float()}
+
+    def _one_hot(self, labels: torch.Tensor, count: int) -> torch.Tensor:
+        if not count:
+            raise TransformError(f"{type(self).__name__} has no list of classes to count. Give it num_classes.")
+        # Looking at labels on a GPU would mean waiting for it. There, scatter_ has its own check.
+        if labels.is_floating_point() or (labels.is_cpu and ((labels < 0) | (labels >= count)).any()):
+            raise TransformError(f"{type(self).__name__} needs whole labels from 0 to {count - 1}, not {labels}.")
+        scores = torch.zeros(len(labels), count, dtype=torch.float32, device=labels.device)
+        return scores.scatter_(1, labels.long()[:, None], 1.0)
+
+    def _draw_share(self, rng: Rng) -> float:
+        return float(rng.numpy.beta(self.alpha, self.alpha))
+
+
+@register
+class MixUp(_Mixing):
+    """Blend images and labels, keeping a share drawn from Beta(alpha, alpha). `target` becomes float32 [B,classes]."""
+
+    def draw(self, rng: Rng) -> float:
+        return self._draw_share(rng)
+
+    def change(self, batch: Mapping[str, Any], run: BatchRun) -> dict[str, Any]:
+        kept, images, valid = self.draw(run.rng), batch["image"], batch.get("valid")
+        if images.is_floating_point():
+            images = _blend(images, kept, valid)
+        else:
+            images = _blend(images.float(), kept, valid).round_().to(images.dtype)
+        return {"image": images, "target": _blend(batch["target"], kept, valid)}
+
+
+@register
+class CutMix(_Mixing):
+    """Paste in a rectangle of the partner, and mix labels by area. `target` becomes float32 [B,classes]."""
+
+    def draw(self, height: int, width: int, rng: Rng) -> tuple[int, int, int, int]:
+        """Return left, top, right and bottom."""
+        reach = math.sqrt(1 - self._draw_share(rng)) / 2
+        x, y, across, down = rng.integers(width), rng.integers(height), int(reach * width), int(reach * height)
+        return max(x - across, 0), max(y - down, 0), min(x + across, width), min(y + down, height)
+
+    def change(self, batch: Mapping[str, Any], run: BatchRun) -> dict[str, Any]:
+        images, valid = batch["image"] if run.owns_images else batch["image"].clone(), batch.get("valid")
+        height, width = images.shape[2:]
+        left, top, right, bottom = self.draw(height, width, run.rng)
+        patches = images[:, :, top:bottom, left:right]
+        patches.copy_(torch.cat([_last(patches, valid), patches[:-1]]))
+        kept = 1 - (right - left) * (bottom - top) / (width * height)
+        return {"image": images, "target": _blend(batch["target"], kept, valid)}
+
+
+def _blend(rows: torch.Tensor, kept: float, valid: torch.Tensor | None) -> torch.Tensor:
+    out = torch.empty_like(rows)
+    torch.lerp(rows[:1], _last(rows, valid), 1 - kept, out=out[:1])
+    torch.lerp(rows[1:], rows[:-1], 1 - kept, out=out[1:])
+    return out
+
+
+def _last(rows: torch.Tensor, valid: torch.Tensor | None) -> torch.Tensor:
+    """The first row's partner. The fillers of `pad_last` come at the end, and no valid row is mixed with one."""
+    return rows[-1:] if valid is None else rows.index_select(0, (valid.sum(0, keepdim=True) - 1).clamp_(min=0))
