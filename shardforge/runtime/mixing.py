@@ -22,8 +22,8 @@ from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.shards.reader import ShardReader
 from shardforge.storage.urls import Urls
 from shardforge.structures import DataSample, InstanceData
+from shardforge.structures.sample import ignore_index_of
 from shardforge.transforms.rng import Rng
-from shardforge.transforms.spatial_fields import is_map
 
 
 @dataclass(frozen=True, repr=False)  # The URLs may be signed.
@@ -92,16 +92,23 @@ def _relabel(sample: DataSample, labels: np.ndarray, name: str) -> None:
     def renumbered(old: Any) -> np.ndarray:
         old = np.asarray(old)
         if old.size and not (old.dtype.kind in "iu" and old.min() >= 0 and old.max() < len(labels)):
-            raise LoaderError(f"{name} has the label {old}, which names no class, so mix cannot renumber it.")
-        return labels[old.astype(np.int64)]
+            raise LoaderError(f"{name} has a label that names no class, so mix cannot renumber it.")
+        return np.take(labels, old.astype(np.intp))
 
     for field, value in [*sample.items(), *sample.get("original", {}).items()]:
         if field == "gt_label":
             sample[field] = renumbered(value).item() if type(value) is int else renumbered(value)
         elif isinstance(value, InstanceData) and "labels" in value:
             value["labels"] = renumbered(value["labels"])
-        elif is_map(field, value):
-            raise LoaderError(f"mix cannot renumber the {field} of {name}. Build the datasets as splits of one recipe.")
+        elif field == "gt_sem_seg":
+            if (ignored := ignore_index_of(sample)) in labels:
+                raise LoaderError(
+                    f"In this mix a class gets the label {ignored}, which {name} uses for unlabelled pixels. Build the "
+                    "datasets as splits of one recipe."
+                )
+            label_map = np.asarray(value)
+            dtype, is_ignored = np.result_type(label_map, np.min_scalar_type(labels.max())), label_map == ignored
+            sample[field] = np.where(is_ignored, label_map, renumbered(label_map * ~is_ignored).astype(dtype))
 
 
 class MixedSamples(Samples):

@@ -95,14 +95,16 @@ def for_gcs(bucket: str, given: dict[str, Any]) -> dict[str, Any]:
     if _variable(*(f"GOOGLE_{key.upper()}" for key in keys), "GOOGLE_SERVICE_ACCOUNT_PATH"):
         return given
     home = Path(os.environ["APPDATA"]) if os.name == "nt" else Path.home() / ".config"
-    login = Path(_variable("CLOUDSDK_CONFIG") or home / "gcloud") / "application_default_credentials.json"
-    if login.exists():
+    gcloud = Path(_variable("CLOUDSDK_CONFIG") or home / "gcloud")
+    if (login := gcloud / "application_default_credentials.json").exists():
         return {"application_credentials": str(login)} | given
+    if (gcloud / "credentials.db").exists() and _from_gcloud()["token"]:
+        return {"credential_provider": _from_gcloud} | given
     server = _variable("GCE_METADATA_HOST", "GCE_METADATA_IP") or _LINK_LOCAL
     account = f"http://{server}/computeMetadata/v1/instance/service-accounts/default/token"
     if _metadata(account, {"Metadata-Flavor": "Google"}):
         return given
-    return ({"credential_provider": _from_gcloud} if _from_gcloud()["token"] else {"skip_signature": True}) | given
+    return {"skip_signature": True} | given
 
 
 def _from_gcloud() -> dict[str, Any]:
@@ -128,7 +130,8 @@ def for_azure(container: str, given: dict[str, Any]) -> dict[str, Any]:
         return {"sas_key": sas} | given
     if _variable("AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_STORAGE_TOKEN"):
         return given
-    if _tool("az", "account", "show"):
+    login = Path(_variable("AZURE_CONFIG_DIR") or Path.home() / ".azure") / "azureProfile.json"
+    if login.exists() and _tool("az", "account", "show"):
         return {"use_azure_cli": True} | given
     server = _variable("IDENTITY_ENDPOINT") or f"http://{_LINK_LOCAL}/metadata/identity/oauth2/token"
     headers = {"Metadata": "true", "X-Identity-Header": os.environ.get("IDENTITY_HEADER", "")}

@@ -48,6 +48,8 @@ def explain(url: str, error: Exception, is_anonymous: bool) -> Failure:
     code = found[1] if (found := _CODE.search(text)) else None
     answer = f"HTTP {status}" + (f" {code}" if code else "")
     log_in = _HOW_TO_LOG_IN.get(url.partition(":")[0], "Give `token` or `headers` in storage_options")
+    if "credential provider" in text:
+        return Failure(StorageError(f"The credentials for {name} could not be renewed. {log_in}."), True, True)
     if status == 404:
         hidden = f" If it is private: no credentials were found. {log_in}." if is_anonymous and url[:2] == "az" else ""
         return Failure(MissingFileError(f"{name} does not exist ({answer}). Check the URL.{hidden}"))
@@ -66,6 +68,8 @@ def explain(url: str, error: Exception, is_anonymous: bool) -> Failure:
         return Failure(StorageError(f"The server of {name} answered {answer}. {remedy}."), may_pass)
     if problem := next((problem for sign, problem in _LASTING.items() if sign in text), None):
         return Failure(StorageError(f"{name} cannot be used: {problem}."))
+    if "HttpError" not in text and not isinstance(error, ConnectionError):
+        return Failure(StorageError(f"The answer for {name} is not that of a file store. Check the URL and endpoint."))
     if is_unreachable := bool(re.search(r"\bConnect\b|dns error", text)):
         problem = "no connection could be made"
     else:

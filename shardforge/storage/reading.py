@@ -38,20 +38,20 @@ class Storage:
 
     def version(self, url: str) -> Version:
         """Return what the file is now. It takes a GET, since a signed URL allows no HEAD."""
-        return self.read(url, 0, 1)[1] if is_remote(url) else _OpenFile(url).version
+        return self.read(url, 0, 1)[1] if is_remote(url) else _OpenFile(url).version()
 
     def read(self, url: str, offset: int, length: int) -> tuple[bytes | memoryview, Version]:
         """Return `length` bytes from `offset`, or fewer if the file ends first, and the version that they are from."""
         if is_remote(url):
             return self._get(url, {"range": (offset, offset + length)})
         file = self.open_local(url)
-        return file.read(offset, length), file.version
+        return file.read(offset, length), file.version()
 
     def read_whole(self, url: str) -> bytes:
         if is_remote(url):
             return bytes(self._get(url, {})[0])
         file = _OpenFile(url)
-        return file.read(0, file.version.size)
+        return file.read(0, file.version().size)
 
     def _get(self, url: str, options: dict[str, Any]) -> tuple[memoryview, Version]:
         def get(store: Any, path: str) -> tuple[memoryview, Version]:
@@ -83,9 +83,12 @@ class _OpenFile:
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
             raise MissingFileError(f"{path} does not exist. Copy or build the dataset again.") from None
-        status = os.fstat(self._descriptor)
-        self.version = Version(status.st_size, status.st_mtime_ns)
         self._lock = threading.Lock()
+
+    def version(self) -> Version:
+        assert self._descriptor is not None
+        status = os.fstat(self._descriptor)
+        return Version(status.st_size, status.st_mtime_ns)
 
     def read(self, offset: int, length: int) -> bytes:
         assert self._descriptor is not None
