@@ -9,20 +9,29 @@ import uuid
 from pathlib import Path
 
 import pytest
+from web_server import WebServer
 
 CLOSED_PORT = "127.0.0.1:9"
 _CLOUD_PREFIXES = ("AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_", "AZURE_", "IDENTITY_", "MSI_", "HF_")
 
 
 def loopback_environment(folder):
-    """Return this process's variables without anyone's credentials, and with every default address on loopback."""
+    """Return this process's variables without anyone's credentials, and with every default address on loopback.
+
+    The clouds' own commands, where they are installed, are hidden behind ones that fail.
+    """
     nowhere = Path(folder) / "no-credentials"
+    (tools := nowhere / "bin").mkdir(parents=True, exist_ok=True)
+    for name in ("gcloud", "az"):
+        (tools / name).write_text("#!/bin/sh\nexit 1\n")
+        (tools / name).chmod(0o755)
     kept = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_CLOUD_PREFIXES) and not name.lower().endswith("_proxy")
     }
     return kept | {
+        "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_METADATA_ENDPOINT": f"http://{CLOSED_PORT}",
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{CLOSED_PORT}",
@@ -31,6 +40,7 @@ def loopback_environment(folder):
         "AWS_SHARED_CREDENTIALS_FILE": str(nowhere / "credentials"),
         "GCE_METADATA_HOST": CLOSED_PORT,
         "GCE_METADATA_IP": CLOSED_PORT,
+        "GCE_METADATA_ROOT": CLOSED_PORT,
         "GOOGLE_BASE_URL": f"http://{CLOSED_PORT}",
         "CLOUDSDK_CONFIG": str(nowhere),
         "IDENTITY_ENDPOINT": f"http://{CLOSED_PORT}",
@@ -42,16 +52,13 @@ def loopback_environment(folder):
 
 
 @pytest.fixture
-def loopback_only(monkeypatch, tmp_path):
-    """Put `loopback_environment` in force, for child processes too. The clouds' own commands are not run."""
-    wanted = loopback_environment(tmp_path)
+def loopback_only(monkeypatch, tmp_path_factory):
+    """Put `loopback_environment` in force, for child processes too."""
+    wanted = loopback_environment(tmp_path_factory.getbasetemp())
     for name in os.environ.keys() - wanted.keys():
         monkeypatch.delenv(name)
     for name, value in wanted.items():
         monkeypatch.setenv(name, value)
-    folders = os.environ["PATH"].split(os.pathsep)
-    without_tools = [each for each in folders if not any(Path(each, tool).exists() for tool in ("gcloud", "az"))]
-    monkeypatch.setenv("PATH", os.pathsep.join(without_tools))
 
 
 @pytest.fixture(scope="session")
@@ -99,3 +106,11 @@ def s3(loopback_only, s3_server, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     return Bucket(s3_server)
+
+
+@pytest.fixture
+def web(loopback_only, tmp_path_factory):
+    """A `WebServer` for all temporary folders. `web.url_of(path)` gives a file's or a folder's URL."""
+    with WebServer(tmp_path_factory.getbasetemp()) as server:
+        server.url_of = lambda path: f"{server.url}/{Path(path).relative_to(server.folder).as_posix()}"
+        yield server

@@ -1,0 +1,84 @@
+"""Works for training on a cluster. They borrow the tests' web server and their manifest of 10⁹ samples."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import webdataset
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+import shardforge
+from benchmarks.classification import STANDARDISE
+from benchmarks.harness import Contenders, Setting, build_train, ours, work
+from benchmarks.linked_data import linked_imagenet
+
+TESTS = Path(__file__).parents[2] / "tests"
+DELAY_SECONDS = 0.05
+RANKS = 8
+
+
+def _split(setting: Setting) -> Path:
+    """Shards are kept small, so that each of webdataset's workers has several."""
+    overrides = {"splits.train.store.max_shard_bytes": 32 << 20}
+    return Path(build_train(setting, "imagenet.yaml", linked_imagenet(setting), overrides))
+
+
+def _serve(folder: Path) -> str:
+    """Return the URL of a server in a process of its own, which ends with this one."""
+    sys.path.append(str(TESTS))
+    from servers import loopback_environment
+
+    os.environ.update(loopback_environment(folder.parent), no_proxy="127.0.0.1")
+    command = [sys.executable, TESTS / "web_server.py", folder, str(DELAY_SECONDS)]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(server.communicate)
+    return server.stdout.readline().strip()
+
+
+def _fetched(loader: shardforge.Loader) -> int:
+    with loader:
+        for _ in loader:
+            pass
+    return loader.stats()["fetched_bytes"]
+
+
+@work("remote")
+def over_a_slow_network(setting: Setting) -> Contenders:
+    """Work A from a web server on the same machine that adds 50 ms to each request"""
+    split = _split(setting)
+    url, tars, cache = _serve(split), sorted(split.glob("*.tar")), setting.scratch / "cache"
+    size, manifest = sum(tar.stat().st_size for tar in tars), (split / "manifest.json").stat().st_size
+    ranks = (shardforge.loader(url, 64, rank=rank, world_size=RANKS) for rank in range(RANKS))
+    print(f"  {RANKS} ranks together fetch {sum(map(_fetched, ranks)) / size:.3f} of the shards' bytes")
+    cold, warm = (_fetched(shardforge.loader(url, 64, cache_dir=cache, seed=seed)) - manifest for seed in range(2))
+    print(f"  shard bytes fetched: {cold:,} with a cold cache, {warm:,} with a warm one", flush=True)
+
+    steps = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), *STANDARDISE])
+    stock = webdataset.WebDataset([f"{url}/{tar.name}" for tar in tars], shardshuffle=len(tars), empty_check=False)
+    images = stock.shuffle(1000).decode("pil").to_tuple("jpg;png;ppm").map_tuple(steps).batched(64)
+    batches = DataLoader(images, None, num_workers=setting.workers, persistent_workers=True)
+    return {
+        "shardforge, uncached": ours(setting, url, 64),
+        "shardforge, local files": ours(setting, str(split), 64),
+        "shardforge, warm cache": ours(setting, url, 64, cache_dir=cache),
+        "webdataset + Pillow, same server": lambda: sum(len(batch[0].to(setting.device)) for batch in batches),
+    }
+
+
+@work("scale")
+def at_scale(setting: Setting) -> Contenders:
+    """Resuming in a manifest of 10⁹ samples, and memory over 20 epochs of work A from that server"""
+    split = _split(setting)
+    cost = json.loads(subprocess.check_output([sys.executable, TESTS / "huge_split.py", split]))
+    print(f"  10⁹ samples: {cost['seconds']:.2f} s and {cost['megabytes']:.0f} MB to open, resume and give a batch")
+    run_epoch, resident = ours(setting, _serve(split), 64), []
+    for _ in range(20):
+        run_epoch()
+        resident.append(psutil.Process().memory_info().rss // 10**6)
+    print("  resident MB after each epoch:", *resident, flush=True)
+    return {"shardforge, after those epochs": run_epoch}

@@ -1,0 +1,239 @@
+import json
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections import Counter
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+from support import REPOSITORY, assert_same, keys_of
+from torch.utils.data import DataLoader
+
+import shardforge
+from shardforge import transforms as T
+from shardforge.errors import LoaderError
+from shardforge.runtime.feed import ShardFeed
+from shardforge.runtime.items import Items
+from shardforge.runtime.loader import Loader
+from shardforge.runtime.order import Layout
+from shardforge.runtime.settings import Settings
+from shardforge.shards.description import Description
+from shardforge.transforms.rng import Rng
+
+
+class Numbers(Items):
+    """Items that are their own number and a draw, so that thousands of loaders cost no files."""
+
+    is_far = False
+    layout = identity = None
+
+    def __init__(self, layout):
+        self.layout, self.identity = layout, {}
+
+    def make(self, item, neighbours, seed, epoch, buffers):
+        return item, Rng(seed, epoch, item).random(), int(neighbours.sum())
+
+    def sample_numbers(self, item, seed, epoch):
+        return (item,)
+
+    def aspect_ratio_groups(self, items):
+        return items % 3
+
+
+def cluster(layout, world_size, batch_size, options, state=None):
+    chosen = Settings([Description(task="", classes=[])], options | {"collate": lambda items: {"items": items}})
+    feed = ShardFeed(chosen.values, batch_size, Numbers(layout), Numbers(layout))
+    loaders = [Loader(feed, chosen, 0, None, rank, world_size) for rank in range(world_size)]
+    for loader in loaders if state else ():
+        loader.load_state_dict(json.loads(json.dumps(state)))
+    return loaders
+
+
+def take(loader, steps):
+    """Return so many batches, from as many passes as it takes."""
+    batches = []
+    while len(batches) < steps:
+        batches += islice(loader, steps - len(batches))
+    return batches
+
+
+def real_items(batches):
+    return [
+        item
+        for batch in batches
+        for (item, *_), valid in zip(batch["items"], batch.get("valid", [True] * 99), strict=False)
+        if valid
+    ]
+
+
+def most_left_over(options, world_size, batch_size):
+    if options.get("drop_last"):
+        return world_size * batch_size - 1
+    return world_size - 1 if options["shuffle"] and not options.get("pad_last") else 0
+
+
+layouts = st.builds(Layout, st.integers(1, 6) | st.integers(1, 70), st.integers(1, 4), st.integers(1, 24))
+sizes = st.integers(1, 5)
+choices = st.builds(
+    lambda shuffle, grouped, tail: {"shuffle": shuffle, "group_by_aspect_ratio": grouped, **tail},
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([{}, {}, {"drop_last": True}, {"pad_last": True}]),
+)
+
+
+@settings(max_examples=200)
+@given(layouts, sizes, sizes, choices)
+@example(Layout(1), 1, 1, {"shuffle": True})
+@example(Layout(1), 4, 2, {"shuffle": True, "pad_last": True})
+@example(Layout(1), 4, 2, {"shuffle": True})
+def test_an_epoch_is_exact_on_any_cluster(layout, world_size, batch_size, options):
+    loaders, spare = cluster(layout, world_size, batch_size, options), most_left_over(options, world_size, batch_size)
+    if layout.count <= spare:
+        with pytest.raises(LoaderError, match="cannot fill a step"):
+            list(loaders[0])
+        return
+    passes = [[(batch, loader.state_dict()) for batch in loader] for loader in loaders]
+    items = real_items(batch for steps in passes for batch, _ in steps)
+    assert len(set(items)) == len(items) >= layout.count - spare and set(items) <= set(range(layout.count))
+    assert [len(steps) for steps in passes] == list(map(len, loaders)) and {each.epoch for each in loaders} == {1}
+    if spare or options.get("pad_last") or (batch_size > 1 and layout.count >= world_size):
+        assert all([state for _, state in steps] == [state for _, state in passes[0]] for steps in passes)
+
+
+@settings(max_examples=200)
+@given(layouts, sizes, sizes, choices, st.data())
+def test_resuming_twice_at_any_steps_changes_no_batch(layout, world_size, batch_size, options, data):
+    assume(layout.count > max(most_left_over(options, world_size, batch_size), world_size - 1))
+    rank = data.draw(st.integers(0, world_size - 1))
+    loader = cluster(layout, world_size, batch_size, options)[rank]
+    steps, batches, state = len(loader), [], None
+    for count in (*(data.draw(st.integers(0, steps + 1) | st.just(steps)) for _ in range(2)), steps + 1):
+        resumed = cluster(layout, world_size, batch_size, options, state)[rank]
+        resumed.set_epoch(resumed.epoch)
+        batches += take(resumed, count)
+        state = resumed.state_dict()
+    assert_same(batches, take(loader, len(batches)))
+    assert state == loader.state_dict()
+
+
+@settings(max_examples=200)
+@given(layouts, st.lists(st.tuples(sizes, sizes), min_size=3, max_size=3), choices, st.data())
+def test_on_other_world_sizes_the_rest_of_the_epoch_is_each_remaining_item_once(layout, shapes, options, data):
+    items, state, previous = [], None, (0, shapes[0][1])
+    for stage, (world_size, batch_size) in enumerate(shapes):
+        if options["group_by_aspect_ratio"] or world_size == previous[0]:
+            batch_size = previous[1]
+        previous, spare = (world_size, batch_size), most_left_over(options, world_size, batch_size)
+        assume(layout.count > spare)
+        loaders = cluster(layout, world_size, batch_size, options, state)
+        steps = data.draw(st.integers(1, 4)) if stage < 2 else None
+        items += real_items(batch for loader in loaders for batch in islice(loader, steps))
+        if (state := loaders[0].state_dict())["epoch"]:
+            break
+    assert len(set(items)) == len(items) >= layout.count - spare and state["epoch"] == 1
+
+
+def test_other_items_are_left_over_each_epoch():
+    loaders = cluster(Layout(103, 4, 16), 4, 5, {"shuffle": True})
+    left = [set(range(103)) - set(real_items(batch for loader in loaders for batch in loader)) for _ in range(30)]
+    assert {len(each) for each in left} == {3} and max(Counter(n for each in left for n in each).values()) < 8
+
+
+def brighten(sample, amount=1):
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"batch_size": 3}, "batch_size was 4 and is now 3"),
+        ({"transforms": [T.RandomResizedCrop(9), brighten]}, "transforms was 'RandomResizedCrop, brighten #"),
+        ({"transforms": [T.RandomResizedCrop(8), lambda sample: sample]}, "is now 'RandomResizedCrop, <lambda> #"),
+        ({"batch_transforms": [brighten]}, "batch_transforms was 'none'"),
+        ({"collate": list}, "collate was 'Classification #"),
+        ({"dtype": torch.float16}, "dtype was 'float32' and is now 'float16'"),
+        ({"fuse": False}, "fuse"),
+        ({"drop_last": True}, "drop_last"),
+        ({"shuffle": False}, "shuffle"),
+        ({"group_by_aspect_ratio": True}, "grouped"),
+        ({"urls": "val"}, "dataset was"),
+    ],
+)
+def test_a_state_from_other_data_or_options_is_refused_with_the_difference(imagenet_shards, change, message):
+    def make(urls="train", **options):
+        steps = [{"type": "RandomResizedCrop", "size": 8}, partial(brighten, amount=object())]
+        return shardforge.loader(imagenet_shards / urls, **{"batch_size": 4, "transforms": steps} | options)
+
+    state = make().state_dict()
+    make(num_workers=7, transforms=[T.RandomResizedCrop(8), brighten]).load_state_dict(state)
+    with pytest.raises(LoaderError, match=message):
+        make(**change).load_state_dict(state)
+
+
+@pytest.mark.parametrize("change", [{"position": 48, "lanes": 1}, {"position": 4}, {"epoch": -1}, {"epoch": "1"}])
+def test_an_impossible_state_is_refused(imagenet_shards, change):
+    loader = shardforge.loader(imagenet_shards / "train")
+    with pytest.raises(LoaderError):
+        loader.load_state_dict(loader.state_dict() | change)
+
+
+def test_a_world_that_appears_after_the_first_len_is_not_missed(small_split, monkeypatch):
+    loader = shardforge.loader(small_split, 2)
+    assert len(loader) == 6
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    monkeypatch.setenv("RANK", "1")
+    assert len(list(loader)) == len(loader) == 2
+
+
+def test_a_loader_can_be_sent_to_a_spawned_process(small_split):
+    loader = shardforge.loader(small_split, 2, shuffle=True)
+    list(loader)
+    assert keys_of(pickle.loads(pickle.dumps(loader))) == keys_of(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_outer_data_loader_is_refused(small_split, workers):
+    with pytest.raises(LoaderError, match="inside a DataLoader"):
+        list(DataLoader(shardforge.loader(small_split, 2), 2, num_workers=workers))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_resuming_in_a_billion_samples_takes_little_memory(small_split):
+    output = subprocess.check_output([sys.executable, Path(__file__).with_name("huge_split.py"), small_split])
+    assert 0 < json.loads(output)["megabytes"] < 300
+
+
+def test_a_torchrun_job_that_is_killed_and_resumed_ends_with_the_same_weights(imagenet_shards, tmp_path):
+    def run(name, *fatal_step):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launcher = [
+            "-m",
+            "torch.distributed.run",
+            "--nproc-per-node=2",
+            "--master-addr=127.0.0.1",
+            f"--master-port={port}",
+        ]
+        job = [Path(__file__).with_name("distributed_job.py"), imagenet_shards / "train", folder, *fatal_step]
+        loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "PYTHONPATH": str(REPOSITORY)}
+        result = subprocess.run(
+            [sys.executable, *launcher, *job], env=os.environ | loopback, capture_output=True, timeout=600
+        )
+        assert bool(result.returncode) == bool(fatal_step), result.stderr.decode()
+        return torch.load(folder / "checkpoint.pt")
+
+    straight, killed, resumed = run("straight"), run("killed", "8"), run("killed")
+    assert (killed["step"], killed["loader"]["epoch"], killed["loader"]["position"]) == (7, 1, 20)
+    assert straight["step"] == 15 and not torch.equal(*(each["model"]["module.weight"] for each in (killed, resumed)))
+    assert_same(resumed, straight)
+    keys = [(tmp_path / f"straight/keys-{rank}").read_text().split() for rank in range(2)]
+    assert len(set(keys[0][:24] + keys[1][:24])) == 48
