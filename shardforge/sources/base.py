@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 from shardforge.errors import MissingFileError, ShardforgeError, SourceError, suggest
 from shardforge.imaging.decode import Picture
@@ -111,11 +111,17 @@ def key_prefix(root: Path, folder: Path) -> str:
 
 def read_file(path: str | Path, what: str, max_bytes: int = MAX_FILE_BYTES) -> bytes:
     """Return a file's bytes, or raise an error that names it."""
+    with open_file(path, what, max_bytes) as file:
+        return file.read()
+
+
+@contextmanager
+def open_file(path: str | Path, what: str, max_bytes: int) -> Iterator[BinaryIO]:
     try:
         with open(path, "rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > max_bytes:
                 raise SourceError(f"The {what} {path} has {size:,} bytes, which is over the limit of {max_bytes:,}.")
-            return file.read()
+            yield file
     except FileNotFoundError:
         raise MissingFileError(f"The {what} {path} does not exist. Restore it, or unlist it.") from None
     except IsADirectoryError:

@@ -25,11 +25,10 @@ from shardforge.sources.coco_file import (
     parse,
     read_categories,
 )
+from shardforge.sources.coco_records import locates, owners_of, records, reduce_to_text
 from shardforge.sources.files import ImageFinder
 from shardforge.sources.objects import MAX_KEYPOINTS
 from shardforge.sources.orientation import Exif
-
-_decode_box = msgspec.json.Decoder(tuple[float, float, float, float]).decode
 
 
 @register(group=SOURCES)
@@ -65,36 +64,23 @@ class Coco(Source):
         content = parse(path, Content)
         if read_categories(path, content) != categories:
             raise SourceError(f"{path} changed while it was being read. Build again.")
-        rules = self._rules(path, categories, content.annotations or [])
-        images = _distinct(content.images, counts)
-        groups = _by_image(path, images, content.annotations or [], counts)
-        del content
-        files = ImageFinder(folder).find_all((image.file_name for image in images), path)
-        id_uses, file_uses = Counter(image.id for image in images), Counter(files)
+        images, annotations = _distinct(content.images, counts), content.annotations or []
+        rules, owners = self._rules(path, categories, annotations), owners_of(path, images, annotations, counts)
+        annotated = set(owners[list(map(locates, annotations))].tolist()) if self.drop_empty else range(len(images))
+        reduce_to_text(annotations, self.masks, keypoints=rules.flip_indices is not None)
+        files = ImageFinder(folder).find_all([image.file_name for image in images], path)
+        shared_ids, shared_files = _repeated([image.id for image in images]), _repeated(files)
         prefix, base = key_prefix(root, folder), f"{folder}/"
 
-        groups.reverse()
-        for position, (image, file) in enumerate(zip(images, files)):
-            annotations = groups.pop()  # Each is freed as soon as its entry has what it needs.
-            if self.drop_empty and not any(map(_locates, annotations)) and id_uses[image.id] == 1:
+        for position, (image, file, record) in enumerate(zip(images, files, records(images, annotations, owners))):
+            shares_id = image.id in shared_ids
+            if position not in annotated and not shares_id:
                 counts["images dropped: no annotation"] += 1
-            elif isinstance(file, str) and image.id is not None and id_uses[image.id] == file_uses[file] == 1:
-                self._prune(annotations, rules)
-                record = msgspec.json.encode((image.id, image.height, image.width, annotations))
+            elif isinstance(file, str) and image.id is not None and not shares_id and file not in shared_files:
                 yield CocoImage(prefix + file, base + file, record, rules)
             else:
-                error = _fault(path, image, file, id_uses[image.id])
+                error = _fault(path, image, file, shares_id)
                 yield BadEntry(f"{prefix}{image.file_name} (images[{position}])", base + image.file_name, error)
-
-    def _prune(self, annotations: list[Annotation], rules: FileRules) -> None:
-        for each in annotations:
-            each.image_id = None
-            if rules.flip_indices is None:
-                each.keypoints = NULL
-            if each.segmentation is not NULL and (
-                is_empty(each.segmentation) or (not self.masks and _needs_no_mask(each))
-            ):
-                each.segmentation = NULL
 
     def _rules(self, path: Path, categories: list[dict[str, Any]], annotations: list[Annotation]) -> FileRules:
         self._check_annotations(path, annotations)
@@ -124,7 +110,7 @@ class Coco(Source):
         """Refuse a file from which every sample would come out without its objects."""
         if not annotations:
             return
-        if not any(map(_locates, annotations)):
+        if not any(map(locates, annotations)):
             raise SourceError(f"No annotation in {path} has a `bbox` or a `segmentation`. Use an instances file.")
         if self.masks and all(is_empty(each.segmentation) for each in annotations):
             raise SourceError(f"No annotation in {path} has a `segmentation`. Set `masks: false` in the source.")
@@ -144,10 +130,6 @@ def _keypoint_names(category: dict[str, Any]) -> list[Any]:
     return names if isinstance(names := category.get("keypoints"), list) else []
 
 
-def _locates(annotation: Annotation) -> bool:
-    return not (is_empty(annotation.bbox) and is_empty(annotation.segmentation))
-
-
 def _is_crowd(annotation: Annotation) -> bool:
     return str(annotation.iscrowd).strip().lower() in ("1", "1.0", "true")
 
@@ -157,53 +139,29 @@ def _is_painted_in_cvat(annotation: Annotation) -> bool:
     return is_rle and _is_crowd(annotation) and b'"occluded"' in bytes(annotation.attributes)
 
 
-def _needs_no_mask(annotation: Annotation) -> bool:
-    """Whether the box and the area are plainly there, so that the segmentation need not be kept."""
-    try:
-        is_turned = annotation.attributes is not NULL and b'"rotation"' in bytes(annotation.attributes)
-        return _decode_box(annotation.bbox)[2] > 0 and annotation.area > 0 and not is_turned
-    except (TypeError, ValueError):
-        return False
+def _repeated(values: list[Any]) -> set[Any]:
+    return set() if len(set(values)) == len(values) else {each for each, uses in Counter(values).items() if uses > 1}
 
 
 def _distinct(images: list[Image], counts: Counter[str]) -> list[Image]:
-    distinct: dict[tuple[Any, str], Image] = {}
     for image in images:
         # LVIS gives only the URL.
         image.file_name = str(image.file_name or msgspec.json.decode(image.coco_url) or "")
         image.coco_url = NULL
-        distinct.setdefault((image.id, image.file_name), image)
-    if repeats := len(images) - len(distinct):
-        counts["images dropped: listed again"] += repeats
-    return list(distinct.values())
+    if _repeated([image.id for image in images]):
+        listed, images = len(images), list({(image.id, image.file_name): image for image in images}.values())
+        counts["images dropped: listed again"] += listed - len(images)
+    return images
 
 
-def _by_image(
-    path: Path, images: list[Image], annotations: list[Annotation], counts: Counter[str]
-) -> list[list[Annotation]]:
-    positions = Positions(image.id for image in images)
-    groups: list[list[Annotation]] = [[] for _ in images]
-    for annotation in annotations:
-        if (position := positions[annotation.image_id]) is not None:
-            groups[position].append(annotation)
-    if unlisted := len(annotations) - sum(map(len, groups)):
-        if unlisted == len(annotations) and images:
-            raise SourceError(
-                f"No annotation in {path} belongs to a listed image: the first has the image_id "
-                f"{annotations[0].image_id!r}, and the first image has the id {images[0].id!r}."
-            )
-        counts["annotations dropped: image not listed"] += unlisted
-    return groups
-
-
-def _fault(path: Path, image: Image, file: str | ShardforgeError, id_uses: int) -> ShardforgeError:
+def _fault(path: Path, image: Image, file: str | ShardforgeError, shares_id: bool) -> ShardforgeError:
     if not image.file_name:
         return SourceError(f"{path}, image {image.id}: it has no `file_name`.")
     if isinstance(file, ShardforgeError):
         return file
     if image.id is None:
         return SourceError(f"{path}: the image {image.file_name} has no `id`.")
-    if id_uses > 1:
+    if shares_id:
         return SourceError(
             f"{path}: {image.file_name} shares the id {image.id!r} with another image, so their annotations cannot be "
             "told apart. Give each its own."

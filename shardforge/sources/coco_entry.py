@@ -49,7 +49,7 @@ class CocoImage(Entry):
     def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
         rules = self.rules
         with blame(f"{rules.path}, {self.key}"):
-            img_id, height, width, annotations = msgspec.json.decode(self.record)
+            (img_id, height, width), annotations = msgspec.json.decode(self.record)
         with blame(f"{rules.path}, image {img_id} ({self.key})"):
             check_count(len(annotations))
             objects = [self._object(f"its annotation {at}", each) for at, each in enumerate(annotations, start=1)]
@@ -60,8 +60,8 @@ class CocoImage(Entry):
     def _object(self, place: str, annotation: dict[str, Any]) -> Object:
         try:
             category, segmentation = annotation.get("category_id"), annotation.get("segmentation")
-            class_number = self.rules.class_numbers[category] if isinstance(category, Id) else None
-            if class_number is None:
+            class_number = self.rules.class_numbers[category] if isinstance(category, Id) else -1
+            if class_number < 0:
                 raise ValueError(f"the category_id {brief(category)} is not among the file's categories")
             box, attributes = _corners(annotation.get("bbox"), segmentation), annotation.get("attributes")
             # CVAT gives a turned rectangle as the upright one and an angle. A mask's box is right as it is.

@@ -4,14 +4,17 @@ import codecs
 import json
 import re
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from shardforge.errors import SourceError
-from shardforge.sources.base import read_file
+from shardforge.sources.base import open_file
 from shardforge.sources.values import class_name, not_utf8
 
 MAX_JSON_BYTES = 1 << 36
@@ -55,16 +58,17 @@ class Content(Outline, kw_only=True):
 
 def parse(path: Path, kind: type[T]) -> T:
     """Return the parts of the file that `kind` names. The others are passed over without being built."""
-    data = read_file(path, "annotation file", MAX_JSON_BYTES)
+    with open_file(path, "annotation file", MAX_JSON_BYTES) as file:
+        data = np.fromfile(file, np.uint8).data  # NumPy asks for huge pages, which are far quicker to fill.
     try:
         try:
-            start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-            return msgspec.json.decode(memoryview(data)[start:], type=kind)
+            start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
+            return msgspec.json.decode(data[start:], type=kind)
         except msgspec.ValidationError:
             raise
         except ValueError:
             # Python writes NaN and Infinity, which are not JSON. Its own parser reads them, and gives a fault's line.
-            content = json.loads(data, parse_constant=lambda _: None)
+            content = json.loads(bytes(data), parse_constant=lambda _: None)
             return msgspec.json.decode(msgspec.json.encode(content), type=kind)
     except RecursionError:
         raise SourceError(f"{path} is nested hundreds of levels deep, so it is not a COCO annotation file.") from None
@@ -109,18 +113,23 @@ def _is_deeper(value: Any, levels: int) -> bool:
     return levels < 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
-class Positions(dict[Id, int | None]):
-    """The position of each id, or None. 7, 7.0 and "7" find one another unless the list tells them apart."""
+class Positions(dict[Id, int]):
+    """The position of each id, or -1. 7, 7.0 and "7" find one another unless the list tells them apart."""
 
     def __init__(self, ids: Iterable[Id] = ()) -> None:
-        super().__init__((each, position) for position, each in enumerate(ids) if each is not None)
-        self._loose: dict[Id, int | None] = {}
+        super().__init__(zip(ids, count()))
+        self.pop(None, None)
+
+    def __missing__(self, key: Id) -> int:
+        return self._by_loose_id.get(_loose(key), -1)
+
+    @cached_property
+    def _by_loose_id(self) -> dict[Id, int]:
+        positions: dict[Id, int] = {}
         for each, position in self.items():
             loose = _loose(each)
-            self._loose[loose] = None if loose in self._loose else position
-
-    def __missing__(self, key: Id) -> int | None:
-        return self._loose.get(_loose(key))
+            positions[loose] = -1 if loose in positions else position
+        return positions
 
 
 def _loose(key: Id) -> Id:

@@ -89,12 +89,13 @@ class ImageFinder:
         self.folder = folder
         self._listings: dict[str, frozenset[str]] = {}
 
-    def find_all(self, names: Iterable[str], listed_in: object) -> list[str | ShardforgeError]:
+    def find_all(self, names: list[str], listed_in: object) -> list[str | ShardforgeError]:
         """Return for each name the file's path within the folder, or why there is none.
 
         A name that needs a search does not get a file that another name leads to.
         """
-        names = list(names)
+        if self._listing("").issuperset(names):
+            return list(names)
         found = {name: exact for name in names if (exact := self._exact(name))}
         searched = {name: self._search(name) for name in names if name not in found}
         claims = Counter([*found.values(), *(files[0] for files in searched.values() if len(files) == 1)])
