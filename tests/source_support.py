@@ -7,6 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 from support import encoded, photo
 
+import shardforge.sources  # noqa: F401  (registers the types)
 from shardforge.errors import ImageError, MissingFileError, SourceError
 from shardforge.imaging.decode import Picture
 from shardforge.registry import REGISTRY, SOURCES

@@ -65,9 +65,12 @@ class Coco(Source):
         if read_categories(path, content) != categories:
             raise SourceError(f"{path} changed while it was being read. Build again.")
         images, annotations = _distinct(content.images, counts), content.annotations or []
-        rules, owners = self._rules(path, categories, annotations), owners_of(path, images, annotations, counts)
-        annotated = set(owners[list(map(locates, annotations))].tolist()) if self.drop_empty else range(len(images))
+        rules, image_ids = self._rules(path, categories, annotations), [each.image_id for each in annotations]
+        located = list(map(locates, annotations)) if self.drop_empty else None
         reduce_to_text(annotations, self.masks, keypoints=rules.flip_indices is not None)
+        owners = owners_of(path, images, image_ids, counts)
+        del image_ids
+        annotated = range(len(images)) if located is None else set(owners[located].tolist())
         files = ImageFinder(folder).find_all([image.file_name for image in images], path)
         shared_ids, shared_files = _repeated([image.id for image in images]), _repeated(files)
         prefix, base = key_prefix(root, folder), f"{folder}/"

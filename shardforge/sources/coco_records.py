@@ -7,7 +7,6 @@ miss the processor's cache at every step, and take more than ten times as long f
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import msgspec
 import numpy as np
 
 from shardforge.errors import SourceError
-from shardforge.sources.coco_file import NULL, Annotation, Image, Positions, is_empty
+from shardforge.sources.coco_file import NULL, Annotation, Id, Image, Positions, is_empty
 
 _decode_box = msgspec.json.Decoder(tuple[float, float, float, float]).decode
 _encode = msgspec.json.Encoder().encode
@@ -26,20 +25,19 @@ def locates(annotation: Annotation) -> bool:
     return not (is_empty(annotation.bbox) and is_empty(annotation.segmentation))
 
 
-def owners_of(path: Path, images: list[Image], annotations: list[Annotation], counts: Counter[str]) -> np.ndarray:
-    """Return the position of each annotation's image, or -1."""
+def owners_of(path: Path, images: list[Image], ids: list[Id], counts: Counter[str]) -> np.ndarray:
+    """Return the position of the image that each of the annotations' `ids` names, or -1."""
     positions = Positions(image.id for image in images)
-    ids = list(map(attrgetter("image_id"), annotations))
     spread: Any = slice(None)
     if set(map(type, ids)) == {int} and (numbers := np.array(ids)).dtype == np.int64:
         distinct, spread = np.unique(numbers, return_inverse=True)  # Sorting is kinder to the cache than look-ups.
         ids = distinct.tolist()
     owners = np.fromiter(map(positions.__getitem__, ids), np.int64)[spread]
     if unlisted := int((owners < 0).sum()):
-        if unlisted == len(annotations) and images:
+        if unlisted == len(owners) and images:
             raise SourceError(
-                f"No annotation in {path} belongs to a listed image: the first has the image_id "
-                f"{annotations[0].image_id!r}, and the first image has the id {images[0].id!r}."
+                f"No annotation in {path} belongs to a listed image: one has the image_id "
+                f"{ids[0]!r}, and the first image has the id {images[0].id!r}."
             )
         counts["annotations dropped: image not listed"] += unlisted
     return owners
