@@ -1,6 +1,8 @@
 import io
 import json
 import pickle
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import webdataset
 from PIL import Image
 from source_support import exif_with, read_source, write
-from support import build_split, encoded, photo, pillow_pixels
+from support import REPOSITORY, build_split, encoded, photo, pillow_pixels
 from torchvision.datasets import ImageFolder
 
 import shardforge
@@ -208,3 +210,14 @@ def test_a_bad_tar_sample_fails_alone_but_a_cut_tar_fails_the_split(tmp_path):
     write_tar(tmp_path / "unsorted.tar", {"a.jpg": None, "b.jpg": None, "a.cls": b"0", "b.cls": b"0"})
     with pytest.raises(SourceError, match="--sort=name"):
         read_source(tmp_path, "WebDataset", shards="unsorted.tar")
+
+
+def test_the_source_in_the_docs_builds(tmp_path):
+    example = (REPOSITORY / "docs/sources.md").read_text().partition("```python\n")[2].partition("```")[0]
+    recipe = "output: out\nsplits: {all: {source: {type: Table, table: t.csv}}}"
+    write(tmp_path, {"table.py": example, "r.yaml": recipe, "t.csv": "file,class\na.jpg,z\nb.jpg,y"})
+    write(tmp_path, dict.fromkeys(["a.jpg", "b.jpg"]))
+    subprocess.run(
+        [sys.executable, "-m", "shardforge", "build", "r.yaml", "--import", "table"], cwd=tmp_path, check=True
+    )
+    assert {each.key: each.gt_label for each in shardforge.Dataset(tmp_path / "out/all")} == {"a.jpg": 1, "b.jpg": 0}

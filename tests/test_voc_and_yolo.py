@@ -55,7 +55,7 @@ CLEAN_XML = voc_xml(voc_object("café"))
         f'\n\n<?xml version="1.0"?>\n{CLEAN_XML}',
         CLEAN_XML.replace("object", "Object").replace("xmin", "XMin"),
         CLEAN_XML.replace("<annotation>", '<annotation xmlns="urn:x" verified="yes">'),
-        voc_xml(voc_object("\n cafe\u0301 ", (" 5.0", "7.00 ", "1.4e1", 26), "<difficult/>"), size=(0, "")),
+        voc_xml(voc_object("\n cafe\u0301\xa0", (" 5.0", "7.00 ", "1.4e1", 26), "<difficult/>"), size=(0, "")),
         voc_xml(voc_object("café", (0, 12, 19, 21), TURNED)),
     ],
     ids=range(8),
@@ -70,6 +70,7 @@ def test_voc_files_as_tools_save_them(tmp_path, xml):
     [
         (CLEAN_XML[:-5], "not valid XML"),
         (CLEAN_XML.encode("cp1252"), "Save it as UTF-8"),
+        ("\r\n", "is empty"),
         ("<annotations/>", "not a VOC annotation"),
         (voc_xml(voc_object(box=(5, 7, "nan", 26))), "object 1: <xmax> must be a finite number"),
         (voc_xml(voc_object(box=(5, 7, 14))), "<ymax> must be a finite number, such as 12.5, but it is missing"),
@@ -77,7 +78,7 @@ def test_voc_files_as_tools_save_them(tmp_path, xml):
         (voc_xml(voc_object(), size=(80, 60)), "annotated as 80×60, but the file is 40×30"),
         ("<annotation>" + "<object>" * 200_000 + "</object>" * 200_000 + "</annotation>", "the limit"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_voc_file_fails_its_own_sample_only(tmp_path, xml, message):
     write(tmp_path, {"JPEGImages/b.jpg": None, "Annotations/b.xml": voc_xml(voc_object())})
@@ -174,6 +175,7 @@ def test_a_bad_yolo_line_is_named(tmp_path, line, message):
         ("val: images/val\nnames: [no, 007]", "images/val"),
         ("\ufeffval: ../valid/images\r\nnc: 2\r\nnames: ['no', '007']\r\n", "valid/images"),
         ("path: ../datasets/x\nval: [images\\val]\nnames:\n  1: 007\n  0: no\ndownload: exit 1", "images/val"),
+        ("val: Images/VAL\nnames: [no, 007]", "images/val"),
         ("valid: /content/x/valid/images\nnames: [no, 007]", "valid/images"),
         ("path: x\nval: val.txt\nnames: names.txt", "x/images/val"),
     ],

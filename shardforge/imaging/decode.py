@@ -162,8 +162,8 @@ def _load_tiff(image: Any, file_bytes: int) -> tuple[Image.Image, int]:
     orientation = image.getexif().pop(_TAGS.Orientation, 1)
     image.im = Image.new(image.mode, (tags[_TAGS.ImageWidth], tags[_TAGS.ImageLength])).im
     image.load()
-    stored = Image.Image()._new(image.im)
-    stored.palette, stored.info["bits"] = image.palette, tags.get(_TAGS.BitsPerSample, (1,))[0]
+    stored = image.copy()  # Unlike the original, it reports the size as stored.
+    stored.info["bits"] = tags.get(_TAGS.BitsPerSample, (1,))[0]
     return stored, int(orientation) if orientation in range(1, 9) else 1
 
 

@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 
-from shardforge.sources.base import Catalog, Entry, Source
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["Catalog", "Entry", "Source"]
+__all__ = ["BadEntry", "Catalog", "Entry", "Source"]

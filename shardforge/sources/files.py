@@ -52,6 +52,20 @@ def visible(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda child: child.name)
 
 
+def descend(path: Path, parts: Iterable[str]) -> Path | None:
+    """Follow `parts` down from a folder, in any letter case that leaves no doubt."""
+    for part in parts:
+        if not os.path.exists(path / part):
+            alike = [
+                each.name for each in (visible(path) if path.is_dir() else ()) if folded(each.name) == folded(part)
+            ]
+            if len(alike) != 1:
+                return None
+            part = alike[0]
+        path /= part
+    return path
+
+
 def find_files(
     folder: str | Path, extensions: tuple[str, ...], counts: Counter[str] | None = None, above: tuple[str, ...] = ()
 ) -> Iterator[str]:

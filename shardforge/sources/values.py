@@ -42,8 +42,8 @@ def class_names(root: Path, given: ClassNames) -> list[str]:
 
 
 def class_name(written: object) -> str:
-    """Return a name in one spelling, since macOS writes accents as characters of their own."""
-    return unicodedata.normalize("NFC", str(written).strip())
+    """Return a name in one spelling: macOS writes accents as characters of their own, and spaces come in kinds."""
+    return unicodedata.normalize("NFC", " ".join(str(written).split()))
 
 
 def number(value: Any, what: str) -> float:

@@ -156,6 +156,8 @@ def _segmentation_classes(home: Path, given: list[str] | None) -> tuple[list[str
                 raise SourceError(f"{path}:{at}: expected a name and a colour of its own, such as cat:64,0,0::")
             colours[int.from_bytes(colour)] = len(names)
             names.append(class_name(match[1]))
+        if not names:
+            raise SourceError(f"{path} names no class. Restore it, or give `classes` in the source.")
         colours.setdefault(_voc_colour(255), IGNORED)
     else:
         if given is None and (home / "class_names.txt").exists():

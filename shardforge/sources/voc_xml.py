@@ -28,6 +28,8 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 def read_annotation(path: str) -> Element:
     """Return the file's <annotation>, with every tag in lower case and without its namespace."""
     data = read_file(path, "annotation file", MAX_TEXT_BYTES)
+    if not data.strip():
+        raise SourceError(f"{path} is empty. Export it again; for an image with no objects, <annotation/> is enough.")
     try:
         annotation = ElementTree.fromstring(data.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:

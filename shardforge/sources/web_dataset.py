@@ -58,7 +58,6 @@ class WebDataset(Source):
             names, is_numbered = class_names(root, self.classes), True
         else:
             names, is_numbered = _classes_in(tars, self.label) if self.label else ([], True)
-        self.sorts_classes = not is_numbered
         numbers = {name: number for number, name in enumerate(names)}
         if is_numbered:
             numbers |= {str(number): number for number in range(len(names))}

@@ -13,7 +13,7 @@ from shardforge.errors import MissingFileError, ShardforgeError, SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
-from shardforge.sources.files import IMAGE_EXTENSIONS, ImageFinder, Stems, find_files, stem_of, visible
+from shardforge.sources.files import IMAGE_EXTENSIONS, ImageFinder, Stems, descend, find_files, stem_of, visible
 from shardforge.sources.objects import categories_of
 from shardforge.sources.orientation import Exif
 from shardforge.sources.values import ClassNames, class_names, read_lines
@@ -135,10 +135,8 @@ def _label_folder(root: Path, images: Path) -> Path:
     """The last `images` of a path becomes `labels`. Without such a folder, the labels are beside the images."""
     for above in (images, *images.parents):
         if above.name.lower() in ("images", "jpegimages"):
-            for sibling in visible(above.parent):
-                if sibling.name.lower() == "labels":
-                    return sibling.path / images.relative_to(above)
-            break
+            labels, below = descend(above.parent, ["labels"]), images.relative_to(above)
+            return (descend(labels, below.parts) or labels / below) if labels else images
         if above == root:
             break
     return images
@@ -146,7 +144,8 @@ def _label_folder(root: Path, images: Path) -> Path:
 
 def _listed_classes(root: Path, labels: Path) -> dict[int, str]:
     """LabelImg keeps classes.txt among the labels, and Label Studio and CVAT keep their lists one folder up."""
-    paths = (folder / name for folder in (labels, labels.parent) for name in _CLASS_LISTS)
+    folders = [labels] if labels == root else [labels, labels.parent]
+    paths = (folder / name for folder in folders for name in _CLASS_LISTS)
     return next((dict(enumerate(class_names(root, path))) for path in paths if path.is_file()), {})
 
 

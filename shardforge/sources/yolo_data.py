@@ -10,7 +10,7 @@ import yaml
 
 from shardforge.errors import MissingFileError, SourceError, suggest
 from shardforge.sources.base import blame
-from shardforge.sources.files import path_parts
+from shardforge.sources.files import descend, folded, path_parts
 from shardforge.sources.objects import MAX_KEYPOINTS
 from shardforge.sources.values import class_name, class_names, read_lines, read_text
 
@@ -94,10 +94,9 @@ class DataFile:
         # Cutting a relative folder short could turn valid/images into images, which may hold every split.
         shortest = 1 if is_absolute or os.path.splitext(written)[1] else max(len(own), 1)
         for length in range(len(parts), shortest - 1, -1):
-            for base in (home, self.root):
-                if os.path.exists(path := base.joinpath(*parts[-length:])) and (
-                    parts[-length:] != ["images"] or own == ["images"]
-                ):
+            is_too_short = length == 1 < len(own) and folded(own[-1]) == "images"
+            for base in () if is_too_short else (home, self.root):
+                if path := descend(base, parts[-length:]):
                     return path
         raise MissingFileError(
             f"{self.path}: the {what} is at {written}, which is not in {home}. Correct it, or give `images` in "
