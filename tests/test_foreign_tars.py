@@ -174,6 +174,11 @@ def test_with_an_epoch_size_ranks_read_only_their_own_tars(tars, web):
             list(refusing)
 
 
+def test_batch_transforms_apply(tars):
+    mixing = [{"type": "MixUp", "num_classes": 3}]
+    assert next(iter(shardforge.loader(tars, 4, batch_transforms=mixing)))["target"].shape == (4, 3)
+
+
 def test_unlabelled_samples_other_formats_and_pickles(tmp_path):
     image, pickled = encoded(photo(9, 7), "PNG"), pickle.dumps(print)
     files = {"a.input.png": image, "a.txt": "\ufeffcat".encode(), "a.pkl": pickled}

@@ -137,6 +137,8 @@ def test_splits_load_from_stand_ins_for_google_and_hugging_face(web, small_split
     [
         ("ftp://127.0.0.1/x", {}, "use s3, gs, az"),
         ("hf://datasets/x", {}, "owner/name"),
+        ("s3://KEY:hunter2/hunter2@b/x", {}, "^s3://b/x .*Credentials go in"),
+        ("http://me:hunter2/hunter2@127.0.0.1:9/x", {}, "^http://127.0.0.1:9/x .*%2F"),
         ("s3://b/x", {"regoin": "eu-west-1"}, "regoin"),
         ("s3://b/a/../x", {}, "`..` part"),
         ("s3://b/x", {"timeout": "soon"}, "seconds"),

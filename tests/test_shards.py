@@ -18,6 +18,7 @@ from support import SAMPLE_DATA, assert_same, keys_of, make_folder_dataset, pill
 import shardforge
 from shardforge import DataSample, InstanceData
 from shardforge.errors import LoaderError, MissingFileError, ShardError
+from shardforge.runtime.stock_stage import decode_samples
 from shardforge.shards import safe_pickle
 from shardforge.structures import RunLengthMasks, restore
 
@@ -34,6 +35,13 @@ def test_stock_webdataset_and_pickle_read_the_shards(imagenet_shards):
         sample = pickle.loads(record["pkl"])
         assert type(sample) is DataSample
         assert np.array_equal(pillow_pixels(record["jpg"]), pillow_pixels(SAMPLE_DATA / "imagenet" / sample.key))
+
+
+def test_one_stage_decodes_our_samples_in_a_stock_pipeline(coco_shards):
+    stock = webdataset.WebDataset(list(map(str, tars(coco_shards / "val"))), shardshuffle=False)
+    assert_same(list(stock.compose(decode_samples)), list(shardforge.Dataset(coco_shards / "val")))
+    with pytest.raises(ShardError, match="in place of"):
+        list(stock.decode("rgb8").compose(decode_samples))
 
 
 def test_stock_tar_reads_the_shards(coco_shards, tmp_path):

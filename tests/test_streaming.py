@@ -2,6 +2,8 @@
 import gc
 import pickle
 import shutil
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -12,7 +14,7 @@ from itertools import islice
 
 import pytest
 from servers import loopback_only, web  # noqa: F401
-from support import assert_same, keys_of, make_folder_dataset, our_threads
+from support import RECIPES, assert_same, keys_of, make_folder_dataset, our_threads
 from torch.utils.data import DataLoader
 from web_server import FAULTS
 
@@ -189,6 +191,27 @@ def test_leaving_a_pass_does_not_wait_out_an_outage(split, web, short_window):
         assert failed.wait(60)
         loader.close()
         assert "closed" in str(stuck.exception(60)) and not our_threads()
+
+
+def test_a_program_can_end_while_its_requests_are_failing(split, web):
+    web.gate = lambda handler: "shard-000004" in handler.path and (503,)
+    script = f"""
+import shardforge
+held = iter(shardforge.loader({web.url_of(split)!r}, 8, storage_options={{"retries": 10**6}}))
+next(held)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stderr) == (0, "") and any("shard-000004" in path for path in web.requests)
+
+
+def test_graph_matching_streams_too(tmp_path, web):
+    shardforge.build(RECIPES / "willow.yaml", output=tmp_path, split="train")
+    options = {"batch_size": 4, "pairs": {"length": 24}}
+    local, remote = (shardforge.loader(url, **options) for url in (tmp_path / "train", web.url_of(tmp_path / "train")))
+    for ours, expected in zip(remote, local, strict=True):
+        for name in ("images", "Ps", "gt_perm_mat"):
+            assert_same(ours[name], expected[name])
+    assert web.sent[".tar"] < 1.1 * size_of(tmp_path / "train")
 
 
 def test_a_forked_worker_is_told_to_use_spawn(small_split, web):

@@ -45,9 +45,12 @@ class Settings:
         description = descriptions[0]
         self.classes = description.classes
         self.transforms = Compose.of(chosen["transforms"], "transforms")
-        self.batch_stage = BatchStage(chosen.get("batch_transforms", ()), description.classes)
         collate: Callable[[Any], Any] = build_collate(chosen.get("collate"), description.task)
         self.collate = collate.for_order(self.values.shuffle) if isinstance(collate, Collate) else collate
+        # Without classes, only the first batch can show whether the samples have what the steps need.
+        self.batch_stage = BatchStage(
+            chosen.get("batch_transforms", ()), self.classes, collate if self.classes else None
+        )
         built = zip(_BUILT, (self.transforms, self.batch_stage.steps, self.collate), strict=True)
         self.identity = self.values.model_dump(include=_IN_STATE) | {name: identify(each) for name, each in built}
 

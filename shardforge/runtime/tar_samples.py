@@ -16,7 +16,7 @@ from shardforge.shards.clock import spent
 from shardforge.structures import DataSample
 from shardforge.transforms.scene import Scene
 
-_IMAGES = ("jpg", "jpeg", "png", "webp", "ppm", "pgm", "bmp", "tif", "tiff")
+_IMAGES = ("jpg", "jpeg", "png", "webp", "avif", "jp2", "ppm", "pgm", "bmp", "gif", "tif", "tiff")
 _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "cls": ("gt_label", int),
     "txt": ("txt", str),

@@ -96,14 +96,14 @@ class Fetcher:
             self.cache.write(content, gap_start, gap.data)
         if (gap_start, gap_end) == (start, end):
             return gap
-        self.cached_bytes += end - start - len(gap.data)
+        self.cached_bytes += (end - start) - (gap_end - gap_start)
         parts = span.data[: gap_start - start], gap.data, span.data[gap_end - start :]
         return Span(index, start, memoryview(b"".join(parts)))
 
     def _read(self, shard: Shard, offset: int, length: int) -> bytes | memoryview:
         data, (size, _) = self.storage.read(shard.url, offset, length)
         if self.cache and not is_remote(shard.url):
-            self.storage.fetched_bytes += len(data)
+            self.storage.count(len(data))
         if size != shard.size:
             raise damaged(shown(shard.url), f"it has {size:,} bytes, not {shard.size:,}, so it was cut or replaced")
         return data

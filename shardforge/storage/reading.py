@@ -62,8 +62,11 @@ class Storage:
             return data, Version(meta["size"], meta["e_tag"] or meta["last_modified"])
 
         data, version = self.remote.call(url, get)
-        self.fetched_bytes += len(data)
+        self.count(len(data))
         return data, version
+
+    def count(self, fetched_bytes: int) -> None:
+        self.fetched_bytes += fetched_bytes  # With no call inside it, no other thread can cut into this.
 
     def close(self) -> None:
         """Close open files. Later reads open them again."""

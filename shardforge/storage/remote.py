@@ -4,7 +4,7 @@ import os
 import random
 import threading
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from shardforge.errors import ShardforgeError
@@ -44,7 +44,8 @@ class Remote:
             raise StorageError(f"The `timeout` in storage_options must be seconds, not {self.timeout!r}.")
         if not (isinstance(self._retries, int) and self._retries >= 0):
             raise StorageError(f"The `retries` in storage_options must be a whole number, not {self._retries!r}.")
-        self._connections = lru_cache(_MAX_STORES)(self._connect)
+        stall_seconds = self.timeout or (_WRITE_STALL_SECONDS if for_writing else _READ_STALL_SECONDS)
+        self._connections = lru_cache(_MAX_STORES)(partial(connect, options=self._options, stall_seconds=stall_seconds))
         self._connecting = threading.Lock()
         self._has_been_answered = False
         self.retried = 0
@@ -59,8 +60,7 @@ class Remote:
 
         _check_process(url)
         root, path = locate(url)
-        with self._connecting:
-            store, is_anonymous = self._connections(root)
+        store, is_anonymous = self._connection(url, root)
         attempt = 0
         while True:
             try:
@@ -88,13 +88,13 @@ class Remote:
         """Return the path that `call` would give an operation, such as the other end of a copy."""
         return locate(url)[1]
 
-    def _connect(self, root: str) -> Connection:
-        stall_seconds = self.timeout or (_WRITE_STALL_SECONDS if self._for_writing else _READ_STALL_SECONDS)
+    def _connection(self, url: str, root: str) -> Connection:
         try:
-            return connect(root, self._options, stall_seconds)
+            with self._connecting:
+                return self._connections(root)
         except Exception as error:  # Each cloud's library has exceptions of its own.
             problem = _without_secrets(str(error).partition("\n")[0], self._options).strip("\"'.")
-        raise StorageError(f"{shown(root)} cannot be opened: {problem}. Check the URL and storage_options.")
+        raise StorageError(f"{shown(url)} cannot be opened: {problem}. Check the URL and storage_options.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._given, self._for_writing)

@@ -61,6 +61,8 @@ def connect(root: str, options: dict[str, Any], stall_seconds: float) -> Connect
 
     scheme, _, bucket = root.partition("://")
     if scheme in _CLOUDS:
+        if not re.fullmatch(r"[\w.$-]+", bucket):
+            raise ValueError("it must start with a bucket's name. Credentials go in storage_options")
         kind, complete = _CLOUDS[scheme]
         config = complete(bucket, given)
         return Connection(
@@ -73,7 +75,8 @@ def connect(root: str, options: dict[str, Any], stall_seconds: float) -> Connect
         token = given.get("token")
     else:
         raise ValueError(f"{scheme}:// is not a known kind of URL: use s3, gs, az, hf, http or https")
-    parts = urlsplit(root)
+    if not re.fullmatch(r"(.*@)?(\[[\w:.]+\]|[\w.-]+)(:\d+)?", (parts := urlsplit(root)).netloc):
+        raise ValueError("its host or port is invalid. In a password, write `/` as %2F and `?` as %3F")
     if token:
         headers["Authorization"] = f"Bearer {token}"
     elif parts.username:

@@ -8,6 +8,8 @@ Urls = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 PIPE = "pipe:"
 _REMOTE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+# People paste passwords that hold `/` or `?`, so what follows a colon is one unless it is a port.
+_LOGIN = re.compile(r"(?<=://)([^/:?]*:(?!\d+([/?]|$))[^@]*|[^/?]*)@([^/?]*@)?")
 _SIGNED = re.compile(r"\?[\w.%-]+=.*", re.DOTALL)
 
 
@@ -58,4 +60,4 @@ def shown(url: str) -> str:
         return " ".join([PIPE + program, "…", *tars[:1]])
     if not is_remote(url):
         return url
-    return re.sub(r"(?<=://)[^/]*@", "", _SIGNED.sub("", split_query(url)[0]), count=1)
+    return _SIGNED.sub("", split_query(_LOGIN.sub("", url, count=1))[0])

@@ -1,0 +1,31 @@
+"""Our samples inside a stock `webdataset` pipeline."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from shardforge.errors import ShardError
+from shardforge.imaging.decode import Picture
+from shardforge.imaging.stored import Codec
+from shardforge.imaging.view import ImageView
+from shardforge.shards import safe_pickle
+from shardforge.storage.urls import shown
+from shardforge.structures import DataSample
+from shardforge.transforms.scene import Scene
+
+
+def decode_samples(records: Iterable[Mapping[str, Any]]) -> Iterator[DataSample]:
+    """A stage that turns undecoded records into samples with their pixels, and runs no code from their pickles."""
+    return map(_sample, records)
+
+
+def _sample(record: Mapping[str, Any]) -> DataSample:
+    name = f"{record.get('__key__')} in {shown(record.get('__url__', 'a tar'))}"
+    image = next((record[codec.extension] for codec in Codec if codec.extension in record), None)
+    if not (isinstance(image, bytes) and isinstance(record.get("pkl"), bytes)):
+        raise ShardError(f"{name} is not a shardforge sample as bytes. Use this in place of webdataset's decode().")
+    try:
+        fields = safe_pickle.loads(record["pkl"])
+    except pickle.UnpicklingError as error:
+        raise ShardError(f"Refused the pickle of {name}: {error}.") from None
+    return Scene(fields, ImageView(Picture(image).pixels)).finished()
