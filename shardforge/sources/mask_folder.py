@@ -75,11 +75,8 @@ class MaskFolder(Source):
         images = list(find_files(folder, IMAGE_EXTENSIONS, counts))
         masks = [each for each in find_files(mask_folder, IMAGE_EXTENSIONS) if _without(each, self.mask_suffix)]
         if folder == mask_folder and not self.mask_suffix:  # Then only the format tells them apart.
-            masks = [
-                each
-                for each in masks
-                if each.lower().endswith(".png") and not (self.image_suffix and _without(each, self.image_suffix))
-            ]
+            photos = {each for each in masks if self.image_suffix and _without(each, self.image_suffix)}
+            masks = [each for each in masks if each.lower().endswith(".png") and each not in photos]
         elif folder.is_relative_to(mask_folder) and folder != mask_folder:
             masks = [each for each in masks if not (mask_folder / each).is_relative_to(folder)]
         mask_paths, stems, unused = {f"{mask_folder}/{each}" for each in masks}, Stems(masks), set(masks)
