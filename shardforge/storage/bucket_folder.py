@@ -1,0 +1,112 @@
+"""A prefix in a bucket, as a folder that a build writes to."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO, Any, Self
+
+from shardforge.errors import MissingFileError, RecipeError
+from shardforge.storage.folder import Folder
+from shardforge.storage.lease import Lease
+from shardforge.storage.remote import Remote, StorageOptions, join, shown
+
+_WRITABLE = ("s3://", "gs://", "az://")
+_COPIES_AT_ONCE = 16
+_PART_BYTES = 16 << 20
+
+
+class BucketFolder(Folder):
+    """Drafts are files in the temporary folder. Every change first checks that the lock is still ours."""
+
+    max_shard_bytes = 4 << 30  # S3 copies objects of up to 5 GiB, which leaves room for the index.
+
+    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
+        self._address, self.url = url, shown(url).rstrip("/")
+        if not url.lower().startswith(_WRITABLE):
+            raise RecipeError(f"Cannot write to {self.url}. The output must be a folder, or {', '.join(_WRITABLE)}.")
+        self._reading, self._writing = Remote(options), Remote(options, for_writing=True)
+        self._lease = Lease(url, options)
+
+    def __truediv__(self, name: str) -> Self:
+        child = copy.copy(self)
+        child._address, child.url = join(self._address, name), f"{self.url}/{name}"
+        return child
+
+    def locked(self) -> Lease:
+        return self._lease
+
+    def subfolders(self) -> list[str]:
+        return sorted(map(_last_part, self._list()["common_prefixes"]))
+
+    def versions(self) -> dict[str, str]:
+        return {_last_part(meta["path"]): _version(meta) for meta in self._list()["objects"]}
+
+    def _list(self) -> Any:
+        return self._reading.call(self._address, lambda store, path: store.list_with_delimiter(path))
+
+    def version(self, name: str) -> str:
+        return _version(self._ask(name, lambda store, path: store.head(path)))
+
+    def size(self, name: str) -> int:
+        return self._ask(name, lambda store, path: store.head(path))["size"]
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return bytes(self._ask(name, lambda store, path: store.get(path).bytes()))
+        except MissingFileError:
+            return None
+
+    def read_range(self, name: str, offset: int, length: int) -> bytes:
+        return bytes(self._ask(name, lambda store, path: store.get_range(path, start=offset, length=length)))
+
+    def draft(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(prefix="shardforge-")
+
+    def store(self, draft: IO[bytes], name: str) -> None:
+        def upload(store: Any, path: str) -> None:
+            draft.seek(0)
+            store.put(path, draft, chunk_size=_PART_BYTES)
+
+        draft.flush()
+        self._change(name, upload)
+        draft.close()
+
+    def abandon(self, draft: IO[bytes]) -> None:
+        with suppress(OSError):
+            draft.close()
+
+    def move(self, sources: Mapping[str, str]) -> None:
+        def move_one(name: str) -> None:
+            source = self._writing.path(join(self._address, sources[name]))
+            self._change(name, lambda store, path: store.copy(source, path))
+            self.delete(sources[name])
+
+        with ThreadPoolExecutor(_COPIES_AT_ONCE, "shardforge-copy") as pool:
+            list(pool.map(move_one, sources))
+
+    def delete(self, name: str) -> None:
+        with suppress(MissingFileError):
+            self._change(name, lambda store, path: store.delete(path))
+
+    def sync(self) -> None:
+        """A bucket has kept whatever it has acknowledged."""
+
+    def _ask(self, name: str, operation: Callable[[Any, str], Any]) -> Any:
+        return self._reading.call(join(self._address, name), operation)
+
+    def _change(self, name: str, operation: Callable[[Any, str], Any]) -> None:
+        def guarded(store: Any, path: str) -> None:
+            self._lease.check()
+            operation(store, path)
+
+        self._writing.call(join(self._address, name), guarded)
+
+
+def _last_part(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def _version(meta: Any) -> str:
+    return "{} {}".format(meta["size"], (meta["e_tag"] or meta["last_modified"].isoformat()).strip('"'))

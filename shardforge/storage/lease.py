@@ -1,0 +1,110 @@
+"""A lock in a bucket: an object that its holder keeps rewriting, and that others may take once it stands still.
+
+Every write is conditional on the version last seen, and no two machines' clocks are compared.
+"""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+from shardforge.errors import BuildError, MissingFileError, ShardforgeError
+from shardforge.storage.folder import LOCK_NAME, busy
+from shardforge.storage.remote import Remote, StorageOptions, join, shown
+
+LAPSE_SECONDS = 30.0
+_RENEWALS_PER_LAPSE = 6
+_LOOKS_PER_LAPSE = 30
+
+_logger = logging.getLogger("shardforge")
+
+
+class Lease:
+    def __init__(self, folder: str, options: StorageOptions | None = None) -> None:
+        self._folder, self._url = shown(folder), join(folder, LOCK_NAME)
+        # Renewing and releasing may fail without harm, so they must not hold up the build's end with retries.
+        self._remote, self._hasty = Remote(options), Remote({**(options or {}), "retries": 0})
+        self._token, self._beats = uuid.uuid4().hex, count()
+        self._version: dict[str, Any] | None = None
+        self._renewed_at = 0.0
+        self._renewing, self._released = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> None:
+        if not self._write("create", self._remote) and not self._write(self._await_lapse() or "create", self._remote):
+            raise busy(self._folder)
+        self._heart = threading.Thread(target=self._beat, name="shardforge-lease", daemon=True)
+        self._heart.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._heart.join()
+        with suppress(ShardforgeError):  # Then it lapses.
+            if self._version and self._write(self._version, self._hasty):
+                self._hasty.call(self._url, lambda store, path: store.delete(path))
+        self._version = None
+
+    def check(self) -> None:
+        """Call before each change to the bucket. Raises if another build may have taken over."""
+        if time.time() - self._renewed_at > LAPSE_SECONDS / 2:  # This clock also runs while a laptop sleeps.
+            self._renew(self._remote)
+        if not self._version:
+            raise BuildError(
+                f"This build was out of touch for over {LAPSE_SECONDS:g} s, and another has taken {self._folder} over."
+            )
+
+    def _beat(self) -> None:
+        while not self._released.wait(LAPSE_SECONDS / _RENEWALS_PER_LAPSE):
+            with suppress(ShardforgeError):  # `check` reports it, if it lasts.
+                self._renew(self._hasty)
+
+    def _renew(self, remote: Remote) -> None:
+        with self._renewing:
+            if self._version and not self._released.is_set():
+                self._write(self._version, remote)
+
+    def _write(self, mode: Any, remote: Remote) -> bool:
+        """Write the lock on this condition, and return whether it is ours."""
+        started = time.time()
+
+        def put(store: Any, path: str) -> dict[str, Any] | None:
+            content = json.dumps({"token": self._token, "beat": next(self._beats)}).encode()
+            try:
+                return _version(store.put(path, content, mode=mode))
+            except (AlreadyExistsError, PreconditionError):
+                # It may have been our own write that got there first, if the reply to that was lost.
+                with suppress(FileNotFoundError):
+                    found = store.get(path)
+                    version = _version(found.meta)
+                    return version if self._token.encode() in bytes(found.bytes()) else None
+                return None
+
+        self._version, self._renewed_at = remote.call(self._url, put), started
+        return self._version is not None
+
+    def _await_lapse(self) -> dict[str, Any] | None:
+        """Return the version of a lock whose holder is gone, or None if it has been released."""
+        _logger.warning("%s is locked. Waiting up to %g s to see if that build is alive.", self._folder, LAPSE_SECONDS)
+        first = self._look()
+        for _ in range(_LOOKS_PER_LAPSE if first else 0):
+            time.sleep(LAPSE_SECONDS / _LOOKS_PER_LAPSE)
+            if not (latest := self._look()):
+                return None
+            if latest != first:
+                raise busy(self._folder)
+        return first
+
+    def _look(self) -> dict[str, Any] | None:
+        try:
+            return _version(self._remote.call(self._url, lambda store, path: store.head(path)))
+        except MissingFileError:
+            return None
+
+
+def _version(meta: Any) -> dict[str, Any]:
+    return {name: meta[name] for name in ("e_tag", "version") if meta[name] is not None}
