@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from build_support import visible_files
 from PIL import Image, ImageOps
 from support import RECIPES, SAMPLE_DATA, build_split, encoded, mean_error, photo, write_class_folders
 
@@ -14,17 +15,13 @@ from shardforge.errors import BuildError, ImageError, MissingFileError, SourceEr
 FOLDER = {"type": "ImageFolder"}
 
 
-def files_in(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_the_same_bytes_for_any_worker_count_place_or_process(tmp_path):
     setting = "splits.train.store.max_shard_bytes=40kB"
     shardforge.build(RECIPES / "coco.yaml", output=tmp_path / "a", workers=1, overrides=[setting])
     (tmp_path / "moved").symlink_to(SAMPLE_DATA / "coco")
     command = ["build", RECIPES / "coco.yaml", "--root", "moved", "--output", "b", "--workers", "5", "--set", setting]
     subprocess.run([sys.executable, "-m", "shardforge", *command], cwd=tmp_path, check=True)
-    assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+    assert visible_files(tmp_path / "a") == visible_files(tmp_path / "b")
     assert len(list((tmp_path / "a/train").glob("*.tar"))) > 3
 
 
@@ -69,11 +66,11 @@ def test_a_value_that_could_not_be_read_back_fails_the_build(tmp_path):
 def test_an_undecodable_image_is_named_and_the_previous_build_survives(tmp_path, content):
     root = write_class_folders(tmp_path / "in", 6)
     build_split(root, tmp_path / "out", FOLDER)
-    before = {name: data for name, data in files_in(tmp_path / "out").items() if name.suffix in (".tar", ".json")}
+    before = visible_files(tmp_path / "out")
     (root / "class1/bad.jpg").write_bytes(content)
     with pytest.raises((ImageError, BuildError), match=r"class1/bad\.jpg"):
         build_split(root, tmp_path / "out", FOLDER)
-    assert files_in(tmp_path / "out").items() >= before.items()
+    assert visible_files(tmp_path / "out") == before
 
 
 def test_a_rebuild_removes_its_old_shards_and_nothing_else(tmp_path):

@@ -1,35 +1,73 @@
 """`shardforge build`."""
 
+from typing import Any
+
 import click
+
+from shardforge.compiler.bad_samples import MAX_BAD_SHARE
+
+_INTERRUPTED = 130
 
 
 @click.command()
 @click.argument("recipe")
 @click.option("--root", metavar="DIR", help="The dataset's folder, in place of the recipe's.")
-@click.option("--output", metavar="URL", help="Where the splits go, in place of the recipe's output.")
+@click.option("--output", metavar="URL", help="The folder or bucket that the splits go to, in place of the recipe's.")
 @click.option("--split", "splits", metavar="NAME", multiple=True, help="Build only this split. May be repeated.")
-@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Threads to use.  [default: all cores]")
+@click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Threads, or Ray tasks at a time.  [default: all cores]"
+)
 @click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the recipe: splits.val.store.quality=95."
 )
 @click.option(
     "--import", "imports", metavar="MODULE", multiple=True, help="Import a module or file that registers types."
 )
+@click.option("--skip-bad", is_flag=True, help="Build without bad samples, and list them in skipped.jsonl.")
+@click.option(
+    "--max-bad-share",
+    type=click.FloatRange(0, 1),
+    default=MAX_BAD_SHARE,
+    show_default=True,
+    metavar="SHARE",
+    help="With --skip-bad, fail if more of a split than this is bad.",
+)
+@click.option("--fresh", is_flag=True, help="Compile every sample again, and pack the shards as a first build would.")
+@click.option(
+    "--executor",
+    type=click.Choice(["threads", "ray"]),
+    default="threads",
+    show_default=True,
+    help="Compile on this machine, or on a running Ray cluster.",
+)
+@click.option(
+    "--storage-option",
+    "storage",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="A setting for the output's bucket, such as endpoint=URL. May be repeated.",
+)
 def build(
-    recipe: str,
-    root: str | None,
-    output: str | None,
-    splits: tuple[str, ...],
-    workers: int | None,
-    overrides: tuple[str, ...],
-    imports: tuple[str, ...],
+    recipe: str, splits: tuple[str, ...], imports: tuple[str, ...], storage: tuple[str, ...], **options: Any
 ) -> None:
-    """Compile the dataset that RECIPE describes into shards."""
-    from shardforge.compiler.build import build as run
-    from shardforge.compiler.plugins import import_plugin
+    """Compile the dataset that RECIPE describes into shards. Only what has changed is compiled again."""
+    storage_options = dict(map(_storage_option, storage))
+    try:
+        from shardforge.compiler.build import build as run
+        from shardforge.compiler.plugins import import_plugin
 
-    for module in imports:
-        import_plugin(module)
-    summaries = run(recipe, root=root, output=output, split=splits or None, workers=workers, overrides=overrides)
+        for module in imports:
+            import_plugin(module)
+        summaries = run(recipe, split=splits or None, storage_options=storage_options, **options)
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted. Nothing is lost: run the same command to go on from the finished shards.", err=True)
+        raise SystemExit(_INTERRUPTED) from None
     for summary in summaries.values():
         click.echo(summary)
+
+
+def _storage_option(setting: str) -> tuple[str, str | int]:
+    name, equals, value = setting.partition("=")
+    if not equals:  # The text is not repeated, since it may be a secret.
+        raise click.BadParameter("write each as KEY=VALUE.", param_hint="--storage-option")
+    return name, int(value) if name in ("timeout", "retries") and value.isdecimal() else value

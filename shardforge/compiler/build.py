@@ -1,26 +1,26 @@
 """`shardforge.build`."""
 
-import time
+import errno
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
-from itertools import pairwise
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from shardforge.compiler.classes import number_classes
-from shardforge.compiler.executor import ThreadExecutor
+from shardforge.compiler.bad_samples import MAX_BAD_SHARE, BadSamplesError
+from shardforge.compiler.classes import agree_with_built, number_classes
+from shardforge.compiler.executor import Executor, ThreadExecutor
+from shardforge.compiler.fingerprint import Fingerprint
 from shardforge.compiler.output import Output
 from shardforge.compiler.recipe import Overrides, PathLike, Recipe, Split
-from shardforge.compiler.sample_job import Outcome, SampleJob
+from shardforge.compiler.split_build import Settings, SplitBuild
 from shardforge.compiler.summary import Summary
 from shardforge.cores import usable_cores
-from shardforge.errors import BuildError, MissingFileError, SourceError
-from shardforge.shards.description import Description
-from shardforge.shards.manifest import Manifest, ShardEntry
-from shardforge.shards.writer import PackedSample, ShardWriter, member_name
-from shardforge.sources import Catalog, Entry
+from shardforge.errors import BuildError, MissingFileError, RecipeError, suggest
+from shardforge.sources import Catalog
+from shardforge.storage.folder import Folder, LocalFolder
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def build(
@@ -31,54 +31,81 @@ def build(
     split: str | Iterable[str] | None = None,
     workers: int | None = None,
     overrides: Overrides = (),
+    skip_bad: bool = False,
+    max_bad_share: float = MAX_BAD_SHARE,
+    fresh: bool = False,
+    executor: str = "threads",
+    storage_options: Mapping[str, Any] | None = None,
     progress: bool | None = None,
 ) -> dict[str, Summary]:
     """Compile a recipe (a YAML file or a dict) into shards, and return a summary for each split that was built.
 
     `root` and `output` replace the recipe's. `overrides` maps dotted keys to values, or lists `dotted.key=value`.
+    Bad samples raise `BadSamplesError`, unless `skip_bad` is set and they are at most `max_bad_share` of their split.
+    Only what has changed is compiled, unless `fresh`. No split is replaced until all have been staged.
     The progress bar shows on a terminal unless `progress` says otherwise.
     """
+    if not 0 <= max_bad_share <= 1:
+        raise RecipeError(f"max_bad_share is {max_bad_share!r}, but it must be from 0 to 1.")
+    if workers is not None and workers < 1:
+        raise RecipeError(f"workers is {workers!r}, but it must be at least 1.")
     plan = Recipe.load(recipe, root, output, overrides)
     chosen = plan.select(split)
-    catalogs, absent = _scan(plan, chosen)
-    sort = all(plan.splits[name].source.sorts_classes for name in catalogs)
-    classes, labels = number_classes({name: catalog.classes for name, catalog in catalogs.items()}, sort=sort)
-    executor = ThreadExecutor(workers or usable_cores())
+    folder = _open_folder(plan, chosen, storage_options)
+    code = {each.name: Fingerprint(each.source, each.offline, each.section.store) for each in chosen}
+    threads = ThreadExecutor(usable_cores() if executor == "ray" else workers or usable_cores())
 
-    summaries = {}
-    for each in chosen:
-        started, catalog = time.perf_counter(), catalogs.pop(each.name)
-        entries = _in_shard_order(each, catalog)
-        description = _describe(each, catalog, classes, labels[each.name])
-        job = SampleJob(each.offline, each.section.store, labels[each.name])
-        counts = catalog.counts + absent
-        hidden = None if progress is None else not progress
-        with (
-            Output(plan.output / each.name) as folder,
-            closing(executor.map(job, entries)) as outcomes,
-            tqdm(outcomes, each.name, len(entries), leave=False, unit=" images", disable=hidden) as shown,
-        ):
-            shards = _write_shards(_kept(shown, counts), folder, description, each.section.store.max_shard_bytes)
-            if not shards:
-                raise BuildError(f"The offline transforms of the split {each.name!r} dropped every sample.")
-            manifest = Manifest(
-                samples=sum(shard.samples for shard in shards),
-                description=description,
-                recipe=each.record(),
-                counts=dict(sorted((+counts).items())),
-                shards=shards,
-            )
-            folder.publish(manifest)
-        summaries[each.name] = Summary(
-            split=each.name,
-            url=str(plan.output / each.name),
-            samples=manifest.samples,
-            shards=len(shards),
-            bytes=sum(shard.bytes for shard in shards),
-            counts=manifest.counts,
-            seconds=time.perf_counter() - started,
-        )
+    with _open_executor(executor, threads, workers, code.values()) as running:
+        settings = Settings(plan.root, threads, running, max_bad_share if skip_bad else None, fresh, progress)
+        catalogs, remarks = _scan(plan, chosen)
+        builds = {each.name: SplitBuild(each, catalogs[each.name], code[each.name], settings) for each in chosen}
+        own_classes = {name: catalog.classes for name, catalog in catalogs.items()}
+        sort = all(plan.splits[name].source.sorts_classes for name in catalogs)
+        del catalogs
+        with _explained(folder), folder.locked():
+            built = _recover(folder, builds)
+            numbering = agree_with_built(number_classes(own_classes, sort=sort), built, remarks)
+            outputs = {name: Output(folder / name) for name in builds}
+            for each in outputs.values():
+                each.open()
+            summaries, failures = {}, []
+            for name, each in outputs.items():
+                try:
+                    labels = numbering.labels(own_classes[name])
+                    summaries[name] = builds.pop(name).stage(each, numbering.names, labels, remarks)
+                except BadSamplesError as failure:
+                    failures.append(failure)
+            if failures:
+                raise BadSamplesError.merged(failures)
+            for each in outputs.values():
+                each.decide()
+            for each in outputs.values():
+                each.commit()
     return summaries
+
+
+def _open_folder(plan: Recipe, chosen: list[Split], storage_options: Mapping[str, Any] | None) -> Folder:
+    if isinstance(plan.output, Path):
+        return LocalFolder(plan.output)
+    from shardforge.storage.bucket_folder import BucketFolder
+
+    folder = BucketFolder(plan.output, storage_options)
+    for each in chosen:
+        if each.section.store.max_shard_bytes > folder.max_shard_bytes:
+            raise RecipeError(f"splits.{each.name}.store.max_shard_bytes: in a bucket, it must be at most 4GiB.")
+    return folder
+
+
+def _open_executor(
+    name: str, threads: ThreadExecutor, workers: int | None, code: Iterable[Fingerprint]
+) -> AbstractContextManager[Executor]:
+    if name == "threads":
+        return nullcontext(threads)
+    if name == "ray":
+        from shardforge.compiler.ray_executor import on_ray
+
+        return on_ray(workers, code)
+    raise RecipeError(f"There is no executor {name!r}. {suggest(name, ['threads', 'ray'])}")
 
 
 def _scan(plan: Recipe, chosen: list[Split]) -> tuple[dict[str, Catalog], Counter[str]]:
@@ -94,46 +121,29 @@ def _scan(plan: Recipe, chosen: list[Split]) -> tuple[dict[str, Catalog], Counte
     return catalogs, absent
 
 
-def _in_shard_order(split: Split, catalog: Catalog) -> list[Entry]:
-    entries = sorted(catalog.entries, key=lambda entry: member_name(entry.key))
-    if not entries:
-        reasons = "".join(f" {count:,} {reason}." for reason, count in catalog.counts.items())
-        raise SourceError(f"The split {split.name!r} has no samples: {split.source} found none.{reasons}")
-    for first, second in pairwise(entries):
-        if first.key == second.key:
-            raise SourceError(f"The split {split.name!r} lists {first.key} twice. Merge the two entries.")
-    return entries
+def _recover(folder: Folder, chosen: Iterable[str]) -> dict[str, list[str]]:
+    """Complete interrupted commits, and return the classes of the splits that this build leaves as they are."""
+    classes = {}
+    for name in folder.subfolders():
+        output = Output(folder / name)
+        try:
+            output.recover()
+            if name not in chosen and (manifest := output.manifest()):
+                classes[name] = manifest.description.classes
+        except PermissionError:  # Such as lost+found.
+            if name in chosen:
+                raise
+    return classes
 
 
-def _describe(split: Split, catalog: Catalog, classes: list[str], labels: list[int]) -> Description:
-    facts = dict(catalog.facts)
-    for name, values in catalog.class_facts.items():
-        by_label = dict(zip(labels, values))
-        facts[name] = [by_label.get(label) for label in range(len(classes))]
-    loader = split.section.loader.model_dump(exclude_unset=True)
-    return Description(
-        task=split.source.task, classes=classes, facts=facts, runtime=split.section.runtime, loader=loader
-    )
-
-
-def _kept(outcomes: Iterable[Outcome], counts: Counter[str]) -> Iterator[PackedSample]:
-    for outcome in outcomes:
-        counts.update(outcome.counts)
-        if outcome.sample:
-            yield outcome.sample
-
-
-def _write_shards(
-    samples: Iterator[PackedSample], folder: Output, description: Description, max_shard_bytes: int
-) -> list[ShardEntry]:
-    shards: list[ShardEntry] = []
-    sample = next(samples, None)
-    while sample:
-        name = f"shard-{len(shards):06d}.tar"
-        with folder.create(name) as file:
-            writer = ShardWriter(name, file, description)
-            while sample and (not writer.size or writer.size + len(sample.members) <= max_shard_bytes):
-                writer.add(sample)
-                sample = next(samples, None)
-            shards.append(writer.finish())
-    return shards
+@contextmanager
+def _explained(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise BuildError(
+            f"There is no room to write the shards for {folder.url}: {error.strerror}. Nothing is lost: "
+            "make room and build again, and it goes on from the shards that are finished."
+        ) from error

@@ -1,55 +1,191 @@
-"""A split's output folder. Shards are written out of sight, and the manifest appears last."""
+"""A split's folder: files are staged out of sight, and then committed in a way that the next run can complete."""
 
-import os
-import shutil
-import tempfile
-from pathlib import Path
-from typing import BinaryIO, Self
+import re
+from collections.abc import Mapping
+from typing import IO
 
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
+
+from shardforge.compiler.bad_samples import SKIPPED_NAME
+from shardforge.compiler.state import Journal, Note, State, Written, decode, encode
 from shardforge.errors import BuildError, ShardError
 from shardforge.shards.manifest import MANIFEST_NAME, Manifest
+from shardforge.storage.folder import HIDDEN, PARTIAL, Folder
+
+_STATE, _JOURNAL, _REPORT = f"{HIDDEN}state", f"{HIDDEN}commit", f"{HIDDEN}bad.jsonl"
+_STAGED, _NOTE = ".staged", ".note"
+_LEFTOVER = re.compile(rf"\{HIDDEN}[0-9a-f]+(\{_STAGED}|\{_NOTE}|\{PARTIAL})|\{_REPORT}")
+_SHARD = re.compile(r"shard-.*\.tar")
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:06d}.tar"
+
+
+def staged_name(file_hash: str) -> str:
+    return HIDDEN + file_hash + _STAGED
 
 
 class Output:
-    """Until `publish`, whatever dataset the folder held stays as it was."""
+    """Until `decide`, the dataset in the folder stays as it was. The caller holds the lock."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.state = State()
+        self._ours: dict[str, Written] = {}
+        self._journal: Journal | None = None
 
-    def __enter__(self) -> Self:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._previous = self._previous_shards()
-        if foreign := sorted({path.name for path in self._folder.glob("shard-*.tar")} - self._previous):
-            raise self._not_ours(foreign[0])
-        self._staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=self._folder))
-        return self
+    def recover(self) -> None:
+        """Complete a commit that was interrupted."""
+        if (data := self.folder.read(_JOURNAL)) is not None:
+            self._journal = decode(data, Journal)
+            if self._journal is None:
+                raise BuildError(
+                    f"{self.folder.url}/{_JOURNAL} is damaged, or from another release of shardforge. "
+                    f"Finish the build with that release, or delete {self.folder.url}."
+                )
+            self.commit()
 
-    def __exit__(self, *exception: object) -> None:
-        shutil.rmtree(self._staging)
-
-    def create(self, name: str) -> BinaryIO:
-        return open(self._staging / name, "wb")
-
-    def publish(self, manifest: Manifest) -> None:
-        with self.create(MANIFEST_NAME) as file:
-            file.write(manifest.to_bytes())
-        names = [shard.name for shard in manifest.shards]
-        for name in [*names, MANIFEST_NAME]:
-            os.replace(self._staging / name, self._folder / name)
-        for name in self._previous.difference(names):
-            (self._folder / name).unlink(missing_ok=True)
-
-    def _previous_shards(self) -> set[str]:
-        path = self._folder / MANIFEST_NAME
+    def manifest(self) -> Manifest | None:
+        """Return the folder's manifest, if it has one of ours."""
         try:
-            return {shard.name for shard in Manifest.parse(str(path), path.read_bytes()).shards}
-        except FileNotFoundError:
-            return set()
+            return Manifest.parse(self.folder.url, self.folder.read(MANIFEST_NAME) or b"")
         except ShardError:
-            raise self._not_ours(MANIFEST_NAME) from None
+            return None
 
-    def _not_ours(self, name: str) -> BuildError:
-        return BuildError(
-            f"{self._folder / name} is not part of an earlier build, and would be overwritten or mistaken for one. "
-            "Move it away, or choose another output."
+    def open(self) -> None:
+        """Find what earlier builds wrote, and refuse any other file that would be overwritten or taken for a shard."""
+        self.state = decode(self.folder.read(_STATE), State) or State()
+        known = {note.file: Written(note.hash, note.version) for note in self.state.shards}
+        if manifest := self.manifest():
+            listed = {shard.name: shard.xxh3 for shard in manifest.shards} | manifest.recipe.get("files", {})
+            listed[MANIFEST_NAME] = self.folder.hash(MANIFEST_NAME)
+            for name, file_hash in listed.items():
+                if name not in known or known[name].hash != file_hash:
+                    known[name] = Written(file_hash)
+        for name, version in sorted(self.folder.versions().items()):
+            if name == MANIFEST_NAME or _SHARD.fullmatch(name) or (name == SKIPPED_NAME and name in known):
+                self._ours[name] = Written(self._identify(name, version, known.get(name)), version)
+        if not self._ours:  # After `rm *`, the next build is a first one.
+            self.state = State()
+
+    def _identify(self, name: str, version: str, *candidates: Written | None) -> str:
+        """Return the hash of a file, which must be one of the candidates."""
+        hashes = {each.version: each.hash for each in candidates if each}
+        if version in hashes:
+            return hashes[version]
+        if hashes and (found := self.folder.hash(name)) in [each.hash for each in candidates if each]:
+            return found
+        problem = "has been damaged or replaced since it was built" if hashes else "is not part of an earlier build"
+        raise BuildError(
+            f"{self.folder.url}/{name} {problem}, so it will not be overwritten. "
+            "Delete it or move it away, or choose another output."
         )
+
+    def forget(self) -> None:
+        """Make this build, and those that resume it, reuse no sample from the committed shards."""
+        if self.state.fingerprint:
+            self.state.fingerprint = ""
+            self.folder.write(_STATE, encode(self.state))
+
+    def holds(self, note: Note) -> bool:
+        """Whether a committed shard is there."""
+        return note.file in self._ours and self._ours[note.file].hash == note.hash
+
+    def committed_name(self, file_hash: str) -> str | None:
+        return next((name for name, written in self._ours.items() if written.hash == file_hash), None)
+
+    def resume(self, fingerprint: str) -> list[State]:
+        """Return the shards that unfinished builds with this fingerprint staged, and remove all else that they left."""
+        present, found, kept = self.folder.versions(), [], set[str]()
+        for name in sorted(present):
+            state = (
+                decode(self.folder.read(name), State) if name.endswith(_NOTE) and _LEFTOVER.fullmatch(name) else None
+            )
+            if fingerprint and state and state.fingerprint == fingerprint:
+                (note,) = state.shards
+                if present.get(note.file) == note.version if note.is_staged else self.holds(note):
+                    found.append(state)
+                    kept |= {name, note.file}
+        self._tidy(present.keys() - kept)
+        return found
+
+    def stage(self, draft: IO[bytes] | None, state: State) -> None:
+        """Keep the one shard in `state` for the commit, or for the next run. A committed one needs no draft."""
+        (note,) = state.shards
+        if draft:
+            self.folder.store(draft, note.file)
+            note.version = self.folder.version(note.file)
+        self.folder.write(HIDDEN + note.hash + _NOTE, encode(state))
+
+    def unstage(self, note: Note) -> None:
+        self._tidy({HIDDEN + note.hash + _NOTE, note.file})
+
+    def report(self, data: bytes) -> str:
+        """Keep the list of bad samples of a build that fails, and return its URL."""
+        self.folder.write(_REPORT, data)
+        return f"{self.folder.url}/{_REPORT}"
+
+    def prepare(self, state: State, files: Mapping[str, bytes]) -> int:
+        """Stage the small files, and plan the commit of `state`'s shards in their order. Return how many are new."""
+        shards = [replace(note, file=shard_name(number)) for number, note in enumerate(state.shards)]
+        hashes = {note.file: note.hash for note in shards} | {name: xxh3_64_hexdigest(files[name]) for name in files}
+        after = {name: Written(file_hash) for name, file_hash in hashes.items()}
+        for name, written in after.items():
+            if name in self._ours and self._ours[name].hash == written.hash:
+                after[name] = self._ours[name]
+            elif name in files:
+                self.folder.write(staged_name(written.hash), files[name])
+        for note in shards:
+            note.version = after[note.file].version
+        journal = Journal(self._ours, after, replace(state, shards=shards))
+        self._check(journal)
+        self._journal = None if after == self._ours and journal.state == self.state else journal
+        return sum(not note.version for note in shards)
+
+    def _check(self, journal: Journal) -> dict[str, str]:
+        """Return the hash of each file that the commit concerns, having made sure that a build wrote it."""
+        return {
+            name: self._identify(name, version, journal.before.get(name), journal.after.get(name))
+            for name, version in self.folder.versions().items()
+            if name in journal.before or name in journal.after
+        }
+
+    def decide(self) -> None:
+        """The point of no return: after it, either this run or the next puts the new dataset in place."""
+        if self._journal:
+            self.folder.sync()
+            self.folder.write(_JOURNAL, encode(self._journal))
+            self.folder.sync()
+
+    def commit(self) -> None:
+        """Carry out the journal. Every step may be repeated."""
+        if journal := self._journal:
+            present, staged = self._check(journal), self.folder.versions()
+            moves = {
+                name: staged_name(written.hash)
+                for name, written in journal.after.items()
+                if present.get(name) != written.hash and staged_name(written.hash) in staged
+            }
+            for is_last in (False, True):
+                self.folder.move({name: moves[name] for name in moves if (name == MANIFEST_NAME) == is_last})
+                self.folder.sync()
+            for name in present.keys() - moves.keys():
+                # If a staged shard has been lost, its name stays free, and the next build fills it.
+                if name not in journal.after or present[name] != journal.after[name].hash:
+                    self.folder.delete(name)
+            self.folder.sync()
+            versions = self.folder.versions()
+            for note in journal.state.shards:
+                note.version = versions.get(note.file, "")
+            self.folder.write(_STATE, encode(journal.state))
+            self.folder.sync()
+            self.folder.delete(_JOURNAL)
+            self.folder.sync()
+            self._journal = None
+        self._tidy(set(self.folder.versions()))
+
+    def _tidy(self, names: set[str]) -> None:
+        for name in sorted(filter(_LEFTOVER.fullmatch, names)):
+            self.folder.delete(name)

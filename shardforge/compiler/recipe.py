@@ -1,6 +1,7 @@
 """A recipe with every part built and checked, before any data is read."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from shardforge.compiler.schema import SplitSection, validate
 from shardforge.errors import RecipeError, suggest
 from shardforge.registry import REGISTRY, SOURCES
 from shardforge.sources import Source
+from shardforge.storage.urls import is_remote
 from shardforge.transforms import Compose, Normalize
 from shardforge.transforms.batch import BatchStage
 
@@ -36,8 +38,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Recipe:
+    """`output` is a path, or the URL of a bucket."""
+
     root: Path
-    output: Path
+    output: Path | str
     splits: dict[str, Split]
 
     @classmethod
@@ -55,11 +59,15 @@ class Recipe:
             text.set(setting, overrides[setting]) if isinstance(overrides, Mapping) else text.override(setting)
         content = validate(text)
 
-        def locate(name: str, given: PathLike | None) -> Path:
+        def locate(name: str, given: PathLike | None) -> Any:
             if (value := getattr(content, name) if given is None else given) is None:
                 raise RecipeError(f"{text.name} does not say where the shards go. Add `output:`, or pass --output.")
+            if name == "output" and is_remote(value):
+                return value
             if "://" in str(value):
                 raise RecipeError(f"The {name} must be a local folder, not a {str(value).split('://')[0]}:// URL.")
+            if re.match(r"(s3|gs|az):[/\\]", str(value)):
+                raise RecipeError(f"The {name} {value} has lost a slash. Give a URL as text, not as a Path.")
             is_from_file = given is None and written.get(name) == text.content.get(name)
             return Path(os.path.abspath((text.folder if is_from_file else Path()) / os.path.expanduser(value)))
 

@@ -1,12 +1,20 @@
 """The work for one sample: read, decode, transform, encode and serialise."""
 
+import errno
+import os
+import traceback
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardforge.compiler.bad_samples import BadSample
+from shardforge.compiler.inputs import Inputs
+from shardforge.compiler.libraries import is_users
 from shardforge.compiler.schema import Store
+from shardforge.compiler.state import UNKNOWN
 from shardforge.errors import BuildError, ImageError, MissingFileError, ShardforgeError, SourceError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.stored import Codec, StoredImage, encode_jpeg, encode_lossless
@@ -19,13 +27,22 @@ from shardforge.transforms.moves import IDENTITY
 from shardforge.transforms.scene import Scene
 
 _EVALUATED = ("gt_instances", "ignored_instances")
+_KINDS = {MissingFileError: "missing file", ImageError: "bad image", SourceError: "bad annotation"}
+# These say nothing about the sample, so they must not get it skipped.
+_FAULTS_OF_THE_MACHINE = (
+    *(errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC),
+    *(errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT),
+)
 
 
 class Outcome(NamedTuple):
-    """`sample` is None if an offline transform dropped it."""
+    """`sample` is None if it is `bad`, or if an offline transform dropped it."""
 
     sample: PackedSample | None
-    counts: Counter[str]
+    counts: dict[str, int]
+    stamp: int = UNKNOWN
+    digest: int = UNKNOWN
+    bad: BadSample | None = None
 
 
 @dataclass(frozen=True)
@@ -35,22 +52,27 @@ class SampleJob:
     offline: Compose
     store: Store
     labels: list[int]
+    root: Path
+    inputs: Inputs
 
     def __call__(self, entry: Entry) -> Outcome:
         counts: Counter[str] = Counter()
         try:
+            stamp = self.inputs.stamp(entry)
             data = entry.read()
-        except FileNotFoundError:
-            raise MissingFileError(f"The image {entry.path} does not exist. Restore it, or unlist it.") from None
-        try:
-            return Outcome(self._compile(entry, Picture(data), counts), counts)
-        except SourceError:
-            raise
-        except ImageError as error:
-            raise ImageError(f"{entry.path}: {error}. Replace or remove this file.") from None
+            digest = self.inputs.digest(entry, data)
+            sample = self._compile(entry, Picture(data), counts)
         except Exception as error:
-            problem = error if isinstance(error, ShardforgeError | ValueError) else f"{type(error).__name__}: {error}"
-            raise BuildError(f"{entry.key}: {str(problem).removesuffix('.')}.") from error
+            if fault := _fault_of_the_machine(error):
+                problem = f"{type(fault).__name__}: {fault}".removesuffix(": ")
+                raise BuildError(
+                    f"This machine failed while it compiled {entry.key}: {problem}. Build again."
+                ) from error
+            kind, reason = _diagnosis(error)
+            # Without the root, the list of skipped samples is the same wherever the dataset lies.
+            reason = reason.replace(os.path.join(self.root, ""), "") if self.root.name else reason
+            return Outcome(None, {}, bad=BadSample(entry.key, kind, reason.removesuffix(".") + "."))
+        return Outcome(sample, {reason: int(count) for reason, count in counts.items() if count > 0}, stamp, digest)
 
     def _compile(self, entry: Entry, picture: Picture, counts: Counter[str]) -> PackedSample | None:
         sample = entry.sample(picture, self.labels, counts)
@@ -82,6 +104,27 @@ class SampleJob:
         if image.codec == Codec.PPM:
             counts["images stored uncompressed, to stay lossless (`store: {format: jpeg}` is smaller)"] += 1
         return image
+
+
+def _fault_of_the_machine(error: BaseException | None) -> BaseException | None:
+    while error and not isinstance(error, MemoryError) and getattr(error, "errno", None) not in _FAULTS_OF_THE_MACHINE:
+        error = error.__context__
+    return error
+
+
+def _diagnosis(error: Exception) -> tuple[str, str]:
+    if isinstance(error, OSError) and error.filename:
+        is_missing = isinstance(error, FileNotFoundError)
+        problem = "does not exist" if is_missing else f"cannot be read ({error.strerror})"
+        return "missing file" if is_missing else "unreadable file", f"the file {error.filename} {problem}"
+    for fault, kind in _KINDS.items():
+        if isinstance(error, fault):
+            return kind, str(error)
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if is_users(each[0].f_globals.get("__name__"))]
+    if not frames and isinstance(error, ShardforgeError | ValueError):
+        return "cannot be compiled", str(error)
+    place = f" ({os.path.basename(frames[-1][0].f_code.co_filename)}, line {frames[-1][1]})" if frames else ""
+    return "cannot be compiled", f"{type(error).__name__}: {error}{place}"
 
 
 def _compress_masks(fields: DataSample) -> None:

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
+from shardforge.compiler.bad_samples import SKIPPED_NAME
+
 
 @dataclass(frozen=True)
 class Summary:
-    """`url` is what `shardforge.loader` takes. `counts` says what was dropped or changed, and why."""
+    """`url` is what `shardforge.loader` takes. `counts` says what was dropped or changed, and why.
+
+    `compiled` and `shards_written` are this run's work. `doubt` names what, if anything, rules out reusing samples.
+    """
 
     split: str
     url: str
@@ -16,10 +21,30 @@ class Summary:
     bytes: int
     counts: dict[str, int]
     seconds: float
+    compiled: int
+    shards_written: int
+    skipped: int
+    doubt: str
 
     def __str__(self) -> str:
-        samples = f"{self.samples:,} sample{'s' * (self.samples != 1)}"
-        shards = f"{self.shards:,} shard{'s' * (self.shards != 1)}"
+        contents = f"{_some(self.samples, 'sample')} in {_some(self.shards, 'shard')}"
         size = tqdm.format_sizeof(self.bytes, "B")
-        heading = f"{self.split}: {samples} in {shards}, {size}, {self.seconds:.1f} s -> {self.url}"
-        return "\n".join([heading, *(f"{count:>9,}  {reason}" for reason, count in self.counts.items())])
+        lines = [f"{self.split}: {contents}, {size}, {self.seconds:.1f} s -> {self.url}"]
+        lines += (f"{count:>9,}  {reason}" for reason, count in self.counts.items())
+        if self.skipped:
+            lines.append(f"  Skipped {_some(self.skipped, 'bad sample')}, listed in {self.url}/{SKIPPED_NAME}")
+        if not self.compiled and not self.shards_written:
+            lines.append("  The shards were up to date.")
+        elif self.compiled < self.samples or self.shards_written < self.shards:
+            lines.append(
+                f"  Compiled {_some(self.compiled, 'sample')} and wrote {_some(self.shards_written, 'shard')}."
+            )
+        if self.doubt:
+            lines.append(
+                f"  Every build compiles all samples, as the code uses {self.doubt}, whose changes cannot be seen."
+            )
+        return "\n".join(lines)
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

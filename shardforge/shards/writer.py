@@ -1,19 +1,24 @@
 """Writing one shard."""
 
 import tarfile
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_hexdigest
 
 from shardforge.imaging.stored import Codec, StoredImage
 from shardforge.shards import safe_pickle
 from shardforge.shards.description import Description
-from shardforge.shards.index import BLOCK, END_OF_TAR, INDEX_NAME, encode_index, index_hash
+from shardforge.shards.index import BLOCK, END_OF_TAR, INDEX_NAME, ShardIndex, encode_index, index_hash
 from shardforge.shards.manifest import ShardEntry
 from shardforge.structures import DataSample
 
 # One read returns at most 2 GiB on Linux.
 MAX_SAMPLE_BYTES = (1 << 31) - (1 << 20)
+
+# Its owner and time are zero, so a rebuild gives the same bytes. `tarfile` is too slow to make each header.
+_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+_SIZE_FIELD, _SUM_FIELD = slice(124, 135), slice(148, 154)
+_FIXED_SUM = int(_HEADER[_SUM_FIELD], 8) - sum(_HEADER[_SIZE_FIELD])
 
 
 def member_name(key: str) -> str:
@@ -35,16 +40,25 @@ def pack_sample(sample: DataSample, image: StoredImage, label: int = -1, samplin
     name, pickled = member_name(sample.key), safe_pickle.dumps(sample)
     if len(image.data) + len(pickled) > MAX_SAMPLE_BYTES:
         raise ValueError("it takes more than 2 GiB. Shrink it with LimitSize")
-    members = _member(f"{name}.{Codec(image.codec).extension}", image.data) + _member(f"{name}.pkl", pickled)
-    checksum = xxh3_64_intdigest(memoryview(members)[: len(members) - -len(pickled) % BLOCK])
-    row = checksum, len(image.data), len(pickled), image.width, image.height, image.codec, label
+    image_name = f"{name}.{Codec(image.codec).extension}"
+    members = b"".join([*_member(image_name, image.data), *_member(f"{name}.pkl", pickled)])
+    row = _checksum(members, len(pickled)), len(image.data), len(pickled), image.width, image.height, image.codec, label
     return PackedSample(members, row, sample.key, sampling)
+
+
+def unpack_sample(index: ShardIndex, number: int, members: bytes) -> PackedSample | None:
+    """Return a sample of an existing shard, ready for another, or None if `members` are not its bytes."""
+    row = index.row(number)[1:]
+    if _checksum(members, row[2]) != row[0]:
+        return None
+    sampling = index.columns.get("sampling")
+    return PackedSample(members, row, index.columns["key"][number], sampling and sampling[number])
 
 
 class ShardWriter:
     """Appends samples to an open file, then ends it with the index."""
 
-    def __init__(self, name: str, file: BinaryIO, description: Description) -> None:
+    def __init__(self, name: str, file: IO[bytes], description: Description) -> None:
         self.size = 0
         self._name, self._file, self._description = name, file, description
         self._hash = xxh3_64()
@@ -60,7 +74,7 @@ class ShardWriter:
     def finish(self) -> ShardEntry:
         columns = {name: column for name, column in self._columns.items() if any(each is not None for each in column)}
         index = encode_index(self._rows, self._description, columns)
-        self._write(_member(INDEX_NAME, index) + END_OF_TAR)
+        self._write(b"".join([*_member(INDEX_NAME, index), END_OF_TAR]))
         return ShardEntry(
             name=self._name,
             samples=len(self._rows),
@@ -75,7 +89,12 @@ class ShardWriter:
         self.size += len(data)
 
 
-def _member(name: str, data: bytes) -> bytes:
-    header = tarfile.TarInfo(name)  # Its owner and time are zero, so a rebuild gives the same bytes.
-    header.size = len(data)
-    return b"".join([header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % BLOCK)])
+def _checksum(members: bytes, pickle_bytes: int) -> int:
+    return xxh3_64_intdigest(memoryview(members)[: len(members) - -pickle_bytes % BLOCK])
+
+
+def _member(name: str, data: bytes) -> tuple[bytes | bytearray, ...]:
+    header, encoded, size = bytearray(_HEADER), name.encode(), b"%011o" % len(data)
+    header[: len(encoded)], header[_SIZE_FIELD] = encoded, size
+    header[_SUM_FIELD] = b"%06o" % (_FIXED_SUM + sum(encoded) + sum(size))
+    return header, data, bytes(-len(data) % BLOCK)

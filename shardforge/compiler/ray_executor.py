@@ -1,0 +1,153 @@
+"""The executor's `map` on a Ray cluster."""
+
+import logging
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from types import ModuleType
+from typing import Any, TypeVar
+
+from shardforge.compiler.fingerprint import Fingerprint
+from shardforge.compiler.libraries import is_users, own_identity
+from shardforge.errors import BuildError, ShardforgeError
+from shardforge.registry import REGISTRY
+
+try:
+    import ray
+except ImportError:
+    raise BuildError(
+        "--executor ray needs Ray. Install it from shardforge's folder with: pip install '.[ray]'"
+    ) from None
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_INPUTS_PER_TASK = 32
+_TASKS_PER_CPU = 2
+_RETRIES = 3
+_POLL_SECONDS = 1
+_SECONDS_WITHOUT_CPUS = 300  # Time for an autoscaler to bring a node.
+
+_logger = logging.getLogger("shardforge")
+
+
+@contextmanager
+def on_ray(workers: int | None, code: Iterable[Fingerprint]) -> Iterator["RayExecutor"]:
+    """Join the cluster that this process is in, or else the one at RAY_ADDRESS or on this machine. None is started."""
+    is_guest = not ray.is_initialized()
+    if is_guest:
+        try:
+            ray.init(os.environ.get("RAY_ADDRESS") or "auto", logging_level=logging.WARNING)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise BuildError(
+                f"Cannot join a Ray cluster. Run this on one of its nodes, or set RAY_ADDRESS. Ray says: {error}"
+            ) from None
+    try:
+        yield RayExecutor(workers, list(code))
+    finally:
+        if is_guest:
+            ray.shutdown()
+
+
+class RayExecutor:
+    """A user's own modules travel by value, as they are in this process, so workers need none of their files."""
+
+    def __init__(self, workers: int | None, code: list[Fingerprint]) -> None:
+        self._workers = workers
+        self._imported = {name: module for each in code for name, module in each.imported.items()}
+        self._registered = {name: target for each in code for name, target in each.registered.items()}
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
+
+    def map(self, job: Callable[[T], R], inputs: Iterable[T]) -> Generator[R, None, None]:
+        """Tasks under way are left to finish: cancelling one just as it ends can crash Ray's driver."""
+        modules, remaining = _users_modules(), iter(inputs)
+        waiting: deque[Any] = deque()
+        try:
+            shipment = ray.put(_dumps((job, self._imported, self._registered), modules))
+            while True:
+                room = self._workers or _TASKS_PER_CPU * max(_cpus(), 1)
+                while len(waiting) < room and (chunk := list(islice(remaining, _INPUTS_PER_TASK))):
+                    waiting.append(self._task.remote(own_identity(), shipment, _dumps(chunk, modules)))
+                if not waiting:
+                    return
+                yield from _result(waiting[0])
+                waiting.popleft()
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ShardforgeError):
+                raise cause from None
+            problem = f"{type(cause or error).__name__}: {str(cause or error).strip()}"
+            raise BuildError(
+                f"A Ray worker failed or kept dying. Build again to go on from the finished shards. {problem}"
+            ) from error
+
+
+def _result(task: Any) -> Any:
+    had_cpus_at, has_warned = time.monotonic(), False
+    while True:
+        try:
+            return ray.get(task, timeout=_POLL_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            if _cpus():
+                had_cpus_at = time.monotonic()
+            elif time.monotonic() - had_cpus_at > _SECONDS_WITHOUT_CPUS:
+                raise BuildError(
+                    f"The Ray cluster has had no CPUs for {_SECONDS_WITHOUT_CPUS} s. Add a node, and build again."
+                ) from None
+            elif not has_warned:
+                _logger.warning("The Ray cluster has no CPUs. Waiting up to %d s for a node.", _SECONDS_WITHOUT_CPUS)
+                has_warned = True
+
+
+def _cpus() -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def _users_modules() -> list[ModuleType]:
+    loaded = {name: module for name, module in list(sys.modules.items()) if type(module) is ModuleType}
+    tops = {top for top in {name.partition(".")[0] for name in loaded} if is_users(top)}
+    return [
+        module
+        for name, module in loaded.items()
+        if name.partition(".")[0] in tops
+        and name == module.__name__
+        and name not in ray.cloudpickle.list_registry_pickle_by_value()
+        and (hasattr(module, "__path__") or str(getattr(module, "__file__", "")).endswith(".py"))
+    ]
+
+
+def _dumps(value: Any, by_value: list[ModuleType]) -> bytes:
+    for module in by_value:
+        ray.cloudpickle.register_pickle_by_value(module)
+    try:
+        return ray.cloudpickle.dumps(value)
+    except Exception as error:
+        raise BuildError(
+            f"The recipe's steps or its source cannot be sent to Ray's workers: {error}. "
+            "Create that object where it is used, or build without Ray."
+        ) from error
+    finally:
+        for module in by_value:
+            ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+_unpacked: tuple[bytes, Any] = b"", None
+
+
+def _run(identity: str, shipment: bytes, chunk: bytes) -> list[Any]:
+    global _unpacked
+    if identity != own_identity():
+        raise BuildError(
+            f"The Ray node {ray.util.get_node_ip_address()} has another shardforge or other image libraries than this "
+            f"machine ({own_identity()}, not {identity}), so it would write other bytes. Install the same on all."
+        )
+    if shipment != _unpacked[0]:
+        job, imported, registered = ray.cloudpickle.loads(shipment)
+        sys.modules.update(imported)
+        for name, target in registered.items():
+            REGISTRY.register(target, name=name, force=True)
+        _unpacked = shipment, job
+    return list(map(_unpacked[1], ray.cloudpickle.loads(chunk)))
