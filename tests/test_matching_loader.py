@@ -24,6 +24,7 @@ from matching_support import (
 )
 from servers import loopback_only, s3, s3_server  # noqa: F401
 from support import RECIPES, REPOSITORY, SAMPLE_DATA, assert_same, keys_of
+from torchvision.transforms import v2
 
 import shardforge
 from shardforge.collate import pad_and_stack
@@ -304,6 +305,43 @@ def test_keypoints_follow_their_pixels_through_flips_and_crops(mode, k, fuse, tm
         assert mode == "all" or set(names[0]) <= set(names[1])
         assert mode != "intersection" or len(names[0]) == len(names[1]) >= 2
     assert lost
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"type": "RandomAffine", "degrees": 40, "translate": [0.3, 0.3], "shear": 10},
+        {"type": "RandomRotation", "degrees": 90, "expand": True},
+        {"type": "RandomVerticalFlip"},
+        {"type": "RandomZoomOut"},
+        {"type": "RandomShortestSize", "min_size": [150, 260]},
+    ],
+    ids=lambda step: step["type"],
+)
+def test_keypoints_follow_their_pixels_through_other_geometry(step, tmp_path):
+    url = build(SAMPLE_DATA / "willow", "Willow", tmp_path, size=200, split="test").url
+    loader = shardforge.loader(url, 4, pairs={"length": 8}, transforms=[mark_keypoints, step], dtype="uint8")
+    for item in unbatched(loader):
+        shades = []
+        for images, points in zip(item.batch["images"], item.points):
+            x, y = points.astype(int).T
+            shades.append(images[item.row, 0].numpy()[y, x].tolist())
+        assert set(shades[0]) <= set(range(20, 201, 20))
+        assert_matrices_join_equal_names(item, shades)
+
+
+def test_colour_changes_no_keypoint_and_steps_that_cannot_move_them_are_refused():
+    plain = next(iter(load("Willow")))
+    for step in ({"type": "ColorJitter", "brightness": 0.5}, v2.ColorJitter(0.5)):
+        batch = next(iter(load("Willow", transforms=[step])))
+        assert_same([batch["Ps"], batch["gt_perm_mat"]], [plain["Ps"], plain["gt_perm_mat"]])
+        assert not torch.equal(batch["images"][0], plain["images"][0])
+    for step in ({"type": "Mosaic"}, {"type": "RandomIoUCrop"}, v2.RandomHorizontalFlip()):
+        with pytest.raises(TransformError):
+            next(iter(load("Willow", transforms=[step])))
+    for name in ("MixUp", "CutMix"):
+        with pytest.raises(TransformError):
+            next(iter(load("Willow", batch_transforms=[{"type": name}])))
 
 
 @pytest.mark.parametrize("p", [0.5, 0.1])
