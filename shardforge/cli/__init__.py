@@ -4,7 +4,12 @@ from typing import Any
 
 import click
 
+from shardforge.cli.bench import bench
 from shardforge.cli.build import build
+from shardforge.cli.info import info
+from shardforge.cli.init import init
+from shardforge.cli.preview import preview
+from shardforge.cli.verify import verify
 from shardforge.errors import ShardforgeError
 
 
@@ -26,4 +31,5 @@ def main() -> None:
     """Compile vision datasets into shards that load fast."""
 
 
-main.add_command(build)
+for _command in (init, build, info, verify, preview, bench):
+    main.add_command(_command)

@@ -1,0 +1,64 @@
+"""COCO's JSON, as COCO itself, Roboflow, CVAT and Label Studio lay it out."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardforge.errors import SourceError
+from shardforge.sources.coco_file import Content, is_empty, parse
+from shardforge.tools.layouts.base import Layout, Relative, Tree, by_split, places, probes, split_in
+
+# A folder with more has a file for each image, and parsing them all would be slow.
+_MAX_FILES = 100
+_LIKELY_NAME = re.compile(r"coco|instances|keypoints|annotations|result", re.IGNORECASE)
+
+
+class _File(NamedTuple):
+    images: Relative
+    has_masks: bool
+    has_keypoints: bool
+
+
+def coco_layouts(tree: Tree) -> Iterator[Layout]:
+    paths = [
+        folder / name
+        for folder, names in tree.having(".json")
+        for name in names
+        if len(names) <= _MAX_FILES or _LIKELY_NAME.search(name)
+    ]
+    groups = by_split({path: file for path in paths if (file := _inspect(tree, path))})
+    for group in sorted(groups, key=lambda group: any(file.has_keypoints for _, file in group.values())):
+        splits = {
+            split: {"type": "Coco", "images": file.images, "annotations": path} for split, (path, file) in group.items()
+        }
+        if any(file.has_keypoints for _, file in group.values()):
+            yield Layout("coco-keypoints", f"COCO keypoints in {places(group)}", splits, True, {"crowd": "keep"})
+            continue
+        yield (boxes := Layout("coco", f"COCO boxes in {places(group)}", splits, remedy={"crowd": "keep"}))
+        if all(file.has_masks for _, file in group.values()):
+            yield boxes.with_masks()
+
+
+def _inspect(tree: Tree, path: Relative) -> _File | None:
+    try:
+        content = parse(tree.root / path, Content)
+    except (SourceError, OSError) as error:
+        if _LIKELY_NAME.search(path.name) or (split_in(Relative(path.name)) and "valid JSON" in str(error)):
+            tree.pass_over(error)
+        return None
+    if not content.categories:  # Captions.
+        return None
+    annotations = content.annotations or []
+    if all(is_empty(each.bbox) and is_empty(each.segmentation) for each in annotations):
+        tree.pass_over(f"{path}: it has no boxes or masks.")
+        return None
+    # LVIS gives only URLs.
+    names = [str(each.file_name or bytes(each.coco_url).decode().strip('"')) for each in probes(content.images)]
+    if (images := tree.images_for(names, path)) is None:
+        tree.pass_over(f"{path}: its images, such as {''.join(names[:1])}, are not in {tree.root}.")
+        return None
+    return _File(
+        images,
+        has_masks=not all(is_empty(each.segmentation) for each in annotations),
+        has_keypoints=not all(is_empty(each.keypoints) for each in annotations),
+    )

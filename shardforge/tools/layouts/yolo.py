@@ -1,0 +1,95 @@
+"""YOLO's text files, with Ultralytics' data.yaml, with darknet's obj.data, or by themselves."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from shardforge.errors import ShardforgeError, SourceError
+from shardforge.sources.files import find_files
+from shardforge.sources.values import read_lines
+from shardforge.sources.yolo_data import DataFile
+from shardforge.tools.layouts.base import SPLITS, Layout, Options, Relative, Tree, by_split, places, probes, split_in
+
+_BOX_VALUES = 5
+_CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels", "classes.names")
+_MAX_UNNAMED_CLASSES = 10_000
+
+
+def yolo_layouts(tree: Tree) -> Iterator[Layout]:
+    widths = {folder: _row_width(tree, folder, names) for folder, names in tree.having(".txt")}
+    labelled = tree.annotated((folder, names) for folder, names in tree.having(".txt") if widths[folder])
+    layouts = [
+        layout
+        for folder, names in tree.having(".yaml", ".yml", ".data")
+        for name in names
+        if (layout := _described(tree, folder / name, labelled))
+    ]
+    for group in [] if layouts else by_split(labelled):
+        splits = {
+            split: {"type": "Yolo", "images": images, "labels": labels} for split, (labels, images) in group.items()
+        }
+        classes = partial(_classes, tree, [labels for labels, _ in group.values()])
+        layouts.append(Layout("yolo", f"YOLO labels in {places(group)}", splits, complete=classes))
+    for layout in layouts:
+        yield layout
+        if not layout.has_keypoints and max(widths.values(), default=0) > _BOX_VALUES + 1:
+            yield layout.with_masks()
+
+
+def _row_width(tree: Tree, folder: Relative, names: list[str]) -> int:
+    """Return how many numbers the first label has, or 0 if these are no label files."""
+    for name in probes(names):
+        with suppress(ValueError, OSError):
+            for _, line in read_lines(tree.root / folder / name, "label file")[:1]:
+                if len(values := list(map(float, line.split()))) >= _BOX_VALUES:
+                    return len(values)
+    return 0
+
+
+def _described(tree: Tree, path: Relative, labelled: dict[Relative, Relative]) -> Layout | None:
+    try:
+        data = DataFile(tree.root / path, tree.root)
+    except (ShardforgeError, OSError) as error:
+        if path.stem.lower() in ("data", "dataset", "obj"):
+            tree.pass_over(error)
+        return None
+    keys = {split_in(Relative(key)): key for key in data.entries if key.isalpha()}
+    if not data.entries.keys() & {"names", "nc", "classes"} or not keys.keys() & set(SPLITS):
+        return None
+    splits = {split: {"type": "Yolo", "data": path, "split": keys[split]} for split in SPLITS if split in keys}
+    for split, source in splits.items():
+        with suppress(ShardforgeError, OSError):  # Listing the source says what is wrong.
+            source |= _kept_apart(tree, data, keys[split], labelled)
+    return Layout("yolo", f"YOLO labels described by {path}", splits, has_keypoints="kpt_shape" in data.entries)
+
+
+def _kept_apart(tree: Tree, data: DataFile, split: str, labelled: dict[Relative, Relative]) -> Options:
+    """CVAT exports lists and labels without the images, which then lie somewhere else."""
+    listing, *others = data.places(split)
+    if others or listing.is_dir():
+        return {}
+    lines = [line for _, line in read_lines(listing, "list of images")]
+    images = tree.images_for(lines, Relative(split))
+    if images is None or (tree.root / images).is_relative_to(listing.parent):
+        return {}
+    near = [
+        each for each in labelled if labelled[each] == images and split_in(each) in (split_in(Relative(split)), None)
+    ]
+    return {"images": images} | ({"labels": near[0]} if len(near) == 1 else {})
+
+
+def _classes(tree: Tree, folders: list[Relative]) -> tuple[Options, str]:
+    for folder in (folders[0], *folders[0].parents):
+        for name in _CLASS_LISTS:
+            if name in tree.files[folder]:
+                return {"classes": folder / name}, ""
+    highest = 0
+    for folder in folders:
+        for file in find_files(tree.root / folder, (".txt",)):
+            with suppress(ValueError, OverflowError):  # The build reports it with the file's sample.
+                lines = read_lines(tree.root / folder / file, "label file")
+                highest = max([highest, *(int(float(line.split()[0])) for _, line in lines)])
+    if highest >= _MAX_UNNAMED_CLASSES:
+        raise SourceError(f"{folders[0]} uses the class {highest:,}, and no file names the classes. Add classes.txt.")
+    remark = "No file names the classes, so they are called by their numbers. Put their names in `classes`."
+    return {"classes": [str(number) for number in range(highest + 1)]}, remark

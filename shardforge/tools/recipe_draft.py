@@ -1,0 +1,79 @@
+"""The text of a new recipe."""
+
+import math
+import textwrap
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from shardforge.tools.layouts.base import Options
+from shardforge.tools.text import printable
+
+_FLIP = "{type: RandomHorizontalFlip}"
+_NORMALIZE = "{type: Normalize}  # With ImageNet's mean and std. Without this step, values run from 0 to 1."
+# By task: the steps for training, and those for evaluation.
+_STEPS = {
+    "classification": (
+        ["{type: RandomResizedCrop, size: 224}", _FLIP],
+        ["{type: Resize, size: 256}", "{type: CenterCrop, size: 224}"],
+    ),
+    "detection": (
+        [_FLIP, "{type: RandomShortestSize, min_size: [480, 544, 608, 672, 736, 800], max_size: 1333}"],
+        ["{type: Resize, size: 800, max_size: 1333}"],
+    ),
+    "segmentation": (
+        [
+            "{type: RandomShortestSize, min_size: [384, 512, 640, 768], max_size: 2048}",
+            "{type: RandomCrop, size: 512, pad_if_needed: true}",
+            _FLIP,
+        ],
+        ["{type: Resize, size: 512, max_size: 2048}"],
+    ),
+    "matching": ([], []),
+}
+_LOADER = {
+    "detection": "collate: {type: Detection, size_divisor: 32}  # Or HFDetr; or Torchvision, without Normalize.",
+    "segmentation": "collate: {type: Segmentation, size_divisor: 32}",
+    "matching": "pairs: {k: 2, mode: intersection}  # Objects in an item, and which of their keypoints are kept.",
+}
+
+
+def draft(notes: list[str], root: str, output: str, task: str, splits: dict[str, Options], has_keypoints: bool) -> str:
+    """Return the YAML. `notes` become the comment at its top."""
+    lines = [f"# {line}" for note in notes for line in textwrap.wrap(printable(note), 118, subsequent_indent="  ")]
+    lines += [
+        "",
+        f"root: {_flow(root)}  # The sources' paths start here.",
+        f"output: {_flow(output)}  # A folder, or a bucket such as s3://bucket/name. Each split gets a folder in it.",
+        "splits:",
+    ]
+    for name, source in splits.items():
+        lines += [f"  {name}:", "    source:", f"      type: {source['type']}"]
+        lines += (f"      {key}: {_flow(value)}" for key, value in source.items() if key != "type")
+        if name == "train" and task != "matching":
+            lines += [
+                "    # Large photos load faster if the build shrinks them. Otherwise their pixels are kept exactly.",
+                "    # offline: [{type: LimitSize, max_size: 1333}]",
+                "    # store: {format: jpeg, quality: 95}",
+            ]
+        lines.append("    runtime:  # Done to each sample as it loads, unless the loader is given `transforms`.")
+        for step in [*_STEPS[task][name != "train"], _NORMALIZE]:
+            if step == _FLIP and has_keypoints:
+                lines.append(f"      # - {step}  # Right only if the dataset says which keypoints are left and right.")
+            else:
+                lines.append(f"      - {step}")
+        if defaults := ["shuffle: true"] * (name == "train") + ([_LOADER[task]] if task in _LOADER else []):
+            lines += ["    loader:", *(f"      {each}" for each in defaults)]
+    return "\n".join(lines) + "\n"
+
+
+def _flow(value: Any) -> str:
+    """Text is always quoted, so that no name can be read as a number, a comment or more YAML."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str | PurePath):
+        return yaml.safe_dump(str(value), default_style='"', allow_unicode=True, width=math.inf).strip()
+    return str(value).lower()
