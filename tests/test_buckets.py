@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 from servers import loopback_only, s3, s3_server  # noqa: F401
-from support import assert_same, keys_of, make_folder_dataset
+from support import assert_same, build_split, keys_of, make_folder_dataset
 
 import shardforge
 from shardforge.errors import MissingFileError, ShardError, ShardforgeError
@@ -44,6 +44,15 @@ def test_batches_equal_the_local_ones(bucket, coco_shards):
     url = bucket.upload(coco_shards / "train", "train")
     assert_same(list(shardforge.loader(url, 4)), list(shardforge.loader(coco_shards / "train", 4)))
     assert_same(shardforge.Dataset(url)[3], shardforge.Dataset(coco_shards / "train")[3])
+
+
+def test_a_build_goes_to_a_bucket_and_is_replaced_there(bucket, small_split, tmp_path):
+    images, source = tmp_path / "images", {"type": "ImageFolder"}
+    url = build_split(images, bucket.url, source, store={"max_shard_bytes": 16_000}).url
+    assert_same(list(shardforge.loader(url, 4)), list(shardforge.loader(small_split, 4)))
+    (images / "class0/0.jpg").unlink()
+    assert build_split(images, bucket.url, source).url == url
+    assert len(keys_of(shardforge.loader(url, 4))) == len(shardforge.Dataset(f"{url}/*.tar")) == 11
 
 
 def test_globs_braces_and_splits(bucket, small_split):
