@@ -20,7 +20,7 @@ def contact_sheet(tiles: list[Tile], width: int) -> Image.Image:
             rows.append([])
         rows[-1].append((tile, ratio))
     heights = [int((width - _MARGIN * (len(row) + 1)) / sum(ratio for _, ratio in row)) for row in rows]
-    heights[-1] = min(heights[-1], max(heights[:-1], default=width // 3))  # A short last row is not stretched.
+    heights[-1] = min(heights[-1], max(heights[:-1], default=width // 2))  # A short last row is not stretched.
 
     caption = _LINE * (1 + max(len(tile.title) for tile in tiles)) + 7
     sheet = Image.new("RGB", (width, _MARGIN + sum(heights) + len(rows) * caption), BACKGROUND)
