@@ -13,7 +13,7 @@ import webdataset
 from braceexpand import braceexpand
 from command_support import run, run_json
 from servers import loopback_only, s3, s3_server  # noqa: F401
-from support import RECIPES, SAMPLE_DATA, make_folder_dataset, write_class_folders
+from support import RECIPES, SAMPLE_DATA, encoded, make_folder_dataset, photo, write_class_folders
 
 import shardforge
 from shardforge.compiler import sample_job
@@ -233,6 +233,13 @@ def test_bench_names_the_stage_that_is_slow(tmp_path, monkeypatch, owner, method
 def test_bench_counts_both_images_of_a_pair(tmp_path):
     shardforge.build(RECIPES / "willow.yaml", output=tmp_path, split="test")
     assert run_json("bench", tmp_path / "test", "--seconds", 0, "--batch-size", 3)["images"] == 6
+
+
+def test_bench_takes_other_peoples_tars(tmp_path):
+    with webdataset.TarWriter(str(tmp_path / "a.tar")) as tar:
+        for number in range(3):
+            tar.write({"__key__": str(number), "jpg": encoded(photo(40, 30)), "cls": number})
+    assert run_json("bench", tmp_path / "a.tar", "--seconds", 0)["images"] == 3
 
 
 def test_bench_explains_what_it_cannot_measure(tmp_path):

@@ -130,6 +130,11 @@ DETECTION = {
         "voc",
         {"train": ["Images/p/a.jpg", "Images/q/b.jpg"]},
     ),
+    "frames that are numbered alike in each folder": (
+        images("Images/p/1.jpg", "Images/q/1.jpg") | {"Boxes/p/1.xml": XML, "Boxes/q/1.xml": XML},
+        "voc",
+        {"train": ["Images/p/1.jpg", "Images/q/1.jpg"]},
+    ),
     "yolo beside images in several subfolders": (
         images("set/p/a.jpg", "set/q/b.jpg")
         | {"set/p/a.txt": YOLO_BOX, "set/q/b.txt": YOLO_BOX, "classes.txt": "cat\ndog"},
@@ -183,21 +188,27 @@ def test_masks_get_the_classes_that_they_hold(files, classes, name):
         (["cat/1.jpg", "dog/1.jpg"], {"train": 2}, ["cat", "dog"]),
         (["pets/cat/1.jpg", "pets/dog/deep/1.jpg"], {"train": 2}, ["cat", "dog"]),
         (["Train/a/1.jpg", "Train/b/1.jpg", "Validation/a/1.jpg", "test/1.jpg"], {"train": 2, "val": 1}, ["a", "b"]),
+        (["test_set/train/a/1.jpg", "test_set/train/b/1.jpg"], {"train": 2}, ["a", "b"]),
         (["bus/1.jpg", "car/1.jpg", "train/1.jpg"], {"train": 3}, ["bus", "car", "train"]),
         (["with_mask/1.png", "without_mask/1.png"], {"train": 2}, ["with_mask", "without_mask"]),
-        (["labelled/1.png", "plain/1.png"], None, None),
         (["face_mask/1.png", "hat/1.png", "scarf/1.png"], {"train": 3}, ["face_mask", "hat", "scarf"]),
     ],
 )
 def test_class_folders(names, splits, classes):
-    if splits is None:  # It could as well be images and their masks, so the other reading must be offered.
-        write(Path("data"), dict.fromkeys(names, mask(1)))
-        assert "folders" in run_json("init", "data")["others"]
-        return
     found, output = init_and_build(images(*names))
     assert (found["layout"], found["splits"]) == ("folders", splits)
     with shardforge.loader(output / "train", 4) as loader:
         assert loader.classes == classes and next(iter(loader))["image"].shape[1:] == (3, 224, 224)
+
+
+def test_folders_that_could_be_images_and_masks_are_offered_as_classes_too():
+    write(Path("data"), dict.fromkeys(["labelled/1.png", "plain/1.png"], mask(1)))
+    assert "folders" in run_json("init", "data")["others"]
+
+
+def test_a_folder_that_would_be_an_empty_class_is_pointed_out():
+    write(Path("data"), images("cat/1.jpg", "dog/1.jpg") | {"notes/todo.md": ""})
+    assert "such as notes, count as classes" in run("init", "data")
 
 
 def test_shards_do_not_become_a_class_when_the_recipe_is_among_the_classes(monkeypatch):

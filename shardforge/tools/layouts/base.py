@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ Options = dict[str, Any]
 SPLITS = ("train", "val", "test")
 MAX_DEPTH = 8
 _PROBES = 64
+_NEARLY_ALL = 0.9
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])", re.IGNORECASE)
 
 
@@ -95,18 +96,26 @@ class Tree:
 
     def images_for(self, names: Sequence[str], annotations: Relative) -> Relative | None:
         """Return the folder, of no other split than `annotations`, in which most of these file names lead to images."""
+        by_parents, is_image = defaultdict[tuple[str, ...], Counter[Relative]](Counter), False
+        for *parents, name in filter(None, map(path_parts, probes(names))):
+            by_parents[tuple(parents)].update(self._image_folders.get(folded(stem_of(name)), ()))
+            is_image = name.lower().endswith(IMAGE_EXTENSIONS)
         votes, split = Counter[Relative](), split_in(annotations)
-        for parts in filter(None, map(path_parts, probes(names))):
-            for folder in self._image_folders.get(folded(stem_of(parts[-1])), ()):
-                if folder != annotations or not parts[-1].lower().endswith(IMAGE_EXTENSIONS):
-                    votes[_without_ending(folder, parts[:-1])] += split is None or split_in(folder) in (split, None)
-        votes = +votes
+        for written, found in by_parents.items():
+            for folder, count in found.items():
+                is_itself = is_image and folder == annotations  # Masks are images too.
+                if not is_itself and (split is None or split_in(folder) in (split, None)):
+                    votes[_without_ending(folder, written)] += count
+        around = {annotations, *annotations.parents}
 
         def fitness(folder: Relative) -> tuple[int, ...]:
-            shared = len({folder, *folder.parents} & {annotations, *annotations.parents})
-            return not holds_masks(folder), votes[folder], split_in(folder) == split, shared
+            """Folders of frames that are numbered alike can be told apart only by their names and places."""
+            nearness = len(around.intersection([folder, *folder.parents]))
+            is_namesake = folder.name == annotations.name
+            return not holds_masks(folder), is_namesake, split_in(folder) == split, nearness, votes[folder]
 
-        return max(votes, key=fitness, default=None)
+        enough = _NEARLY_ALL * max(votes.values(), default=0)
+        return max((folder for folder in votes if votes[folder] >= enough), key=fitness, default=None)
 
     def annotated(self, folders: Iterable[tuple[Relative, list[str]]]) -> dict[Relative, Relative]:
         """Map folders that have a file for each image to their images. Parallel subfolders count as their parents."""
@@ -136,6 +145,7 @@ def holds_masks(folder: Relative) -> bool:
     return any(re.search(r"mask|label|annot|seg|trimap|truth|(?<![a-z])gt", part.lower()) for part in folder.parts[-3:])
 
 
+@lru_cache(1 << 16)
 def split_in(path: Relative) -> str | None:
     """Return the split that the last such word in a path stands for."""
     words = _SPLIT_WORD.findall(str(path))
@@ -150,7 +160,7 @@ def by_split(found: dict[Relative, T]) -> list[dict[str, tuple[Relative, T]]]:
         number = next(number for number in range(len(found)) if split not in groups[family, number])
         groups[family, number][split] = path, value
     ordered = [{split: group[split] for split in SPLITS if split in group} for group in groups.values()]
-    return sorted(ordered, key=lambda group: -len(group))
+    return sorted(ordered, key=lambda group: (-len(group), "train" not in group))
 
 
 def places(group: dict[str, tuple[Relative, Any]]) -> str:
@@ -161,7 +171,7 @@ def place(path: Relative) -> str:
     return str(path) if path.name else "the top folder"
 
 
-def _without_ending(folder: Relative, parents: list[str]) -> Relative:
+def _without_ending(folder: Relative, parents: Sequence[str]) -> Relative:
     for name in reversed(parents):
         if folded(name) != folded(folder.name):
             break

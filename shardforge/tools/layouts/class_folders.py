@@ -2,32 +2,44 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from shardforge.sources.files import IMAGE_EXTENSIONS
-from shardforge.tools.layouts.base import Layout, Relative, Tree, by_split, place, places, split_in
+from shardforge.tools.layouts.base import Layout, Options, Relative, Tree, by_split, place, places, split_in
 
+_SPLIT = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?)\d*")
 # Such a folder is part of some other layout. To take it for a class would give labels that mean nothing.
-_ROLE = re.compile(r"(jpeg)?images?|imgs?|masks?|labels?|annotations?|(train(ing|val)?|val(id(ation)?)?|test(ing)?)\d*")
+_ROLE = re.compile(rf"(jpeg)?images?|imgs?|masks?|labels?|annotations?|{_SPLIT.pattern}")
 
 
 def class_folder_layouts(tree: Tree) -> Iterator[Layout]:
     folder = Relative()
-    while len(inside := _with_images(tree, folder)) == 1 and not split_in(Relative(inside[0].name)):
+    while len(inside := _with_images(tree, folder)) == 1 and not _SPLIT.fullmatch(inside[0].name.lower()):
         folder = inside[0]  # An archive's own folder.
     named = [each for each in inside if split_in(Relative(each.name))]
     splits = {each: None for each in named if _holds_classes(tree, each, at_least=1 + (split_in(each) == "train"))}
     if not splits and _holds_classes(tree, folder, at_least=2):
-        yield Layout("folders", f"a folder for each class in {place(folder)}", {"train": _source(folder)})
+        strays = partial(_strays, tree, [folder])
+        yield Layout(
+            "folders", f"a folder for each class in {place(folder)}", {"train": _source(folder)}, complete=strays
+        )
     for group in by_split(splits):
         sources = {split: _source(path) for split, (path, _) in group.items()}
-        yield Layout("folders", f"a folder for each class in {places(group)}", sources)
+        strays = partial(_strays, tree, [path for path, _ in group.values()])
+        yield Layout("folders", f"a folder for each class in {places(group)}", sources, complete=strays)
     if splits:
         tree.remarks += (
             f"Passed over {each}: it is no split of class folders." for each in inside if each not in splits
         )
 
 
-def _source(folder: Relative) -> dict[str, object]:
+def _strays(tree: Tree, folders: list[Relative]) -> tuple[Options, str]:
+    empty = [each for folder in folders for each in tree.children[folder] if each not in tree.with_images]
+    remark = f"Folders with no image, such as {''.join(map(str, empty[:1]))}, count as classes. Move any that is none."
+    return {}, remark if empty else ""
+
+
+def _source(folder: Relative) -> Options:
     return {"type": "ImageFolder", "images": folder}
 
 
