@@ -38,7 +38,7 @@ def assert_regions_equal(image, full, count):
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-@pytest.mark.parametrize("size", [(1, 1), (17, 9), (66, 50), (131, 97), (320, 35)])
+@pytest.mark.parametrize("size", [(1, 1), (4, 5), (5, 2), (17, 9), (34, 18), (66, 50), (131, 97), (320, 35)])
 def test_a_region_equals_the_same_crop_of_a_full_decode(sampling, size):
     for quality, options in (
         (100, []),
@@ -84,7 +84,7 @@ def test_a_small_region_decodes_few_pixels():
     ("options", "codec"),
     [
         ({"mode": "L"}, Codec.SEEKABLE_JPEG),
-        ({"keep_rgb": True}, Codec.SEEKABLE_JPEG),
+        ({"keep_rgb": True}, Codec.JPEG),
         ({"progressive": True}, Codec.JPEG),
         ({"mode": "CMYK"}, Codec.PPM),
         ({"format": "PNG"}, Codec.PPM),

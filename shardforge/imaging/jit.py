@@ -40,9 +40,14 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], _Kernel]:
     return lambda function: _Kernel(function, arguments)
 
 
-def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+def subroutine(function: Callable[..., Any], **flags: bool) -> Callable[..., Any]:
     """Mark a function that only kernels call."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **flags)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a subroutine that is too small or too hot to be worth a call."""
+    return subroutine(function, forceinline=True)
 
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any, span: Any) -> Any:

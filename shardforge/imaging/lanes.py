@@ -72,6 +72,7 @@ def _define(operators: tuple[Callable[..., Any], ...], instruction: str) -> None
 
 
 _define((operator.add, operator.iadd), "add")
+_define((operator.sub,), "sub")
 _define((operator.mul,), "mul")
 _define((operator.rshift,), "ashr")
 _define((operator.lshift,), "shl")
@@ -95,11 +96,11 @@ def clamp_to_byte(typing: Any, values: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """Sixteen elements of a uint8 or int32 array, from a flat index."""
-    stored = _BYTES if array.dtype == types.uint8 else _INTS
+    """Sixteen elements of an integer array, from a flat index."""
+    stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(
+        return (builder.sext if array.dtype.signed else builder.zext)(
             builder.load(address(context, builder, array, args[0], args[1], stored, LANES), align=1), _INTS
         )
 
@@ -108,8 +109,8 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
-    """The reverse of `load`. A uint8 array takes each lane's low byte."""
-    stored = _BYTES if array.dtype == types.uint8 else _INTS
+    """The reverse of `load`. A narrower array takes each lane's low bits."""
+    stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(
@@ -117,6 +118,17 @@ def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
         )
 
     return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Write 128 bytes from a flat index: for each lane, the four of `first` and then the four of `second`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pairs = _shuffle(builder, args[2], args[3], (lane + side for lane in range(LANES) for side in (0, LANES)))
+        builder.store(pairs, address(context, builder, array, args[0], args[1], pairs.type, 8 * LANES), 1)
+
+    return types.void(array, types.intp, _lanes, _lanes), generate
 
 
 @intrinsic

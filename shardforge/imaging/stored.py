@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from shardforge.errors import ImageError
-from shardforge.imaging import seekable
+from shardforge.imaging import jpeg_segments, seekable
 from shardforge.imaging.decode import Picture
 
 MAX_JPEG_SIDE = 65500
@@ -44,12 +44,11 @@ class StoredImage(NamedTuple):
         """Decode at least this region. Return RGB uint8 pixels, possibly read-only, and the position of the first."""
         data, codec, width, height, name = self
         try:
-            if codec == Codec.SEEKABLE_JPEG and (right - left < width or bottom - top < height):
-                data, x, y = seekable.splice(data, left, top, right, bottom)
-                pixels = simplejpeg.decode_jpeg(data)
-                if y + pixels.shape[0] >= bottom and x + pixels.shape[1] >= right:
-                    return pixels, (x, y)
-            elif (pixels := self._decode_whole()).shape == (height, width, 3):
+            if codec == Codec.SEEKABLE_JPEG:
+                pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+                seekable.decode_region(data, width, height, left, top, pixels)
+                return pixels, (left, top)
+            if (pixels := self._decode_whole()).shape == (height, width, 3):
                 return pixels, (0, 0)
             raise ValueError(f"it is not {width}×{height} pixels, as the index says")
         except (ValueError, struct.error, cv2.error) as error:
@@ -73,9 +72,11 @@ def encode_lossless(pixels: np.ndarray, original: Picture | None = None) -> Stor
     """Return the encoding that is quickest to decode to exactly `pixels`: the original's JPEG data, if that does."""
     height, width, _ = pixels.shape
     if original and original.is_jpeg and original.pixels.shape == pixels.shape:
-        data = original.bare_jpeg
-        if _decodes_to(data, pixels):
-            return _jpeg(data, width, height)
+        if _decodes_to(image := _jpeg(original.bare_jpeg, width, height), pixels):
+            return image
+        # Our decoder knows YCbCr and grey only.
+        if _decodes_to(image := _jpeg(jpeg_segments.without_metadata(image.data), width, height), pixels):
+            return image
     middle = max(height - _PNG_TRIAL_ROWS, 0) // 2
     trial = pixels[middle : middle + _PNG_TRIAL_ROWS]
     if len(_png(trial)) * _PNG_WORTH_IT < trial.size and len(data := _png(pixels)) * _PNG_WORTH_IT < pixels.size:
@@ -96,9 +97,9 @@ def _jpeg(data: bytes, width: int, height: int) -> StoredImage:
     return StoredImage(data, Codec.SEEKABLE_JPEG if data.endswith(seekable.MAGIC) else Codec.JPEG, width, height)
 
 
-def _decodes_to(data: bytes, pixels: np.ndarray) -> bool:
+def _decodes_to(image: StoredImage, pixels: np.ndarray) -> bool:
     try:
-        return np.array_equal(simplejpeg.decode_jpeg(data), pixels)
+        return np.array_equal(image.region(0, 0, image.width, image.height)[0], pixels)
     except ValueError:
         return False
 

@@ -1,0 +1,69 @@
+"""Reading a JPEG's bit stream inside kernels.
+
+For speed these touch up to `SLACK` bytes past the position that they are given. Callers make sure that those exist.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from shardforge.imaging.jit import address, subroutine
+
+SLACK = 32
+_WORD = ir.IntType(64)
+
+
+@intrinsic
+def word_at(typing: Any, data: Any, index: Any) -> Any:
+    """The eight bytes from `index`, most significant first."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bswap(builder.load(address(context, builder, data, args[0], args[1], _WORD, 8), align=1))
+
+    return types.int64(data, types.int64), generate
+
+
+@intrinsic
+def shift_down(typing: Any, word: Any, count: Any) -> Any:
+    """`word >> (count % 64)`, filling with zeros. Numba would turn arithmetic on a uint64 into floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.lshr(args[0], builder.and_(args[1], _WORD(63)))
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _copy_chunk(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Copy `SLACK` bytes, and return how many of them come before the first 0xFF."""
+    chunk = ir.VectorType(ir.IntType(8), SLACK)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.load(address(context, builder, source, args[0], args[1], chunk, SLACK), align=1)
+        builder.store(data, address(context, builder, target, args[2], args[3], chunk, SLACK), align=1)
+        found = builder.bitcast(builder.icmp_signed("==", data, ir.Constant(chunk, [-1] * SLACK)), ir.IntType(SLACK))
+        return builder.zext(builder.cttz(found, ir.IntType(1)(0)), _WORD)
+
+    return types.int64(source, types.int64, target, types.int64), generate
+
+
+@subroutine
+def unstuff(source: np.ndarray, start: int, stop: int, target: np.ndarray, most: int) -> tuple[int, int]:
+    """Copy up to `most` bytes of coded data, without restart markers and the zero after each 0xFF.
+
+    Return the index of the next such byte, and the count.
+    """
+    count = 0
+    while start < stop:
+        before_marker = _copy_chunk(source, start, target, count)
+        plain = min(before_marker, stop - start, most - count)
+        start, count = start + plain, count + plain
+        if plain < SLACK:
+            following = source[start + 1]
+            if plain < before_marker or start == stop or (count == most and following == 0):
+                break
+            start, count = start + (1 if following == 0xFF else 2), count + (following == 0)
+    return start, count

@@ -1,0 +1,74 @@
+"""From planes of luma and chroma to RGB, with libjpeg's smooth upsampling."""
+
+from typing import Any
+
+import numpy as np
+
+from shardforge.imaging.jit import inlined, subroutine
+from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, HEIGHT, WIDTH
+from shardforge.imaging.lanes import LANES, clamp_to_byte, load, store, store_pixels
+
+# `planes` is uint8 [3, RING_ROWS + 1, length]. Each component's rows pass through a ring, and the last row takes
+# upsampled chroma. A row's samples start at GUTTER, which leaves room for a copy of the first.
+RING_ROWS = 64
+GUTTER = 64
+
+
+@inlined
+def row_start(planes: np.ndarray, component: int, row: int) -> int:
+    return (component * (RING_ROWS + 1) + row % RING_ROWS) * planes.shape[2] + GUTTER
+
+
+@inlined
+def _blend(planes: np.ndarray, near: int, far: int, x: int) -> Any:
+    return load(planes, near + x) * 3 + load(planes, far + x)
+
+
+@subroutine
+def _upsample(planes: np.ndarray, component: int, y: int, width: int, fields: np.ndarray) -> int:
+    """Return the flat index of `width` samples of chroma for row `y`. Each is 3 parts its own to 1 of a neighbour's."""
+    across, down, flat = fields[ACROSS], fields[DOWN], planes.reshape(-1)
+    near = far = row_start(planes, component, y // down)
+    if across * down == 1:
+        return near
+    out = row_start(planes, component, RING_ROWS - 1) + planes.shape[2]
+    if max(across, down) > 2 or (across == 2 and fields[WIDTH] <= 4):
+        for x in range(width):
+            flat[out + x] = flat[near + x // across]
+        return out
+    if down == 2:
+        far = row_start(planes, component, min(max(y // 2 + (1 if y & 1 else -1), 0), (fields[HEIGHT] - 1) // 2))
+    if across == 1:
+        for x in range(0, width, LANES):
+            store(planes, out + x, (_blend(planes, near, far, x) + (1 + (y & 1))) >> 2)
+        return out
+    count, pairs = (width + 1) // 2, flat.view(np.int16)
+    for start in (near, far):
+        flat[start - 1], flat[start + count] = flat[start], flat[start + count - 1]
+    left_bias, right_bias = (8, 7) if down == 2 else (4, 8)
+    for x in range(0, count, LANES):
+        own = _blend(planes, near, far, x) * 3
+        left = (own + _blend(planes, near, far, x - 1) + left_bias) >> 4
+        store(pairs, out // 2 + x, left | (own + _blend(planes, near, far, x + 1) + right_bias) >> 4 << 8)
+    return out
+
+
+@subroutine
+def write_row(
+    planes: np.ndarray, y: int, skipped: int, decoded: int, fields: np.ndarray, out: np.ndarray, row: int
+) -> None:
+    """Fill `out[row]` from the image's row `y`, after the first `skipped` of its `decoded` pixels in the planes."""
+    width, is_colour = out.shape[1], fields[COMPONENTS] == 3
+    luma_at = blue_at = red_at = row_start(planes, np.int64(0), y)
+    if is_colour:
+        blue_at = _upsample(planes, np.int64(1), y, decoded, fields)
+        red_at = _upsample(planes, np.int64(2), y, decoded, fields)
+    unscaled = (np.float32(1), np.float32(1), np.float32(1))
+    for x in range(0, width, LANES):
+        red = green = blue = luma = load(planes, luma_at + skipped + x)
+        if is_colour:
+            to_blue, to_red = load(planes, blue_at + skipped + x) - 128, load(planes, red_at + skipped + x) - 128
+            red = clamp_to_byte(luma + ((to_red * 91881 + 32768) >> 16))
+            green = clamp_to_byte(luma + ((to_blue * -22554 - to_red * 46802 + 32768) >> 16))
+            blue = clamp_to_byte(luma + ((to_blue * 116130 + 32768) >> 16))
+        store_pixels(out, row * width + x, width - x, (red, green, blue), (False, 0, unscaled, unscaled))

@@ -1,0 +1,91 @@
+"""What the kernels need to know about a JPEG, as the integers that end a seekable one."""
+
+import math
+
+import numpy as np
+
+from shardforge.imaging import jpeg_segments as segments
+from shardforge.imaging.jit import subroutine
+
+# ACROSS and DOWN count the luma blocks in an MCU (minimum coded unit), which has one block of each chroma component.
+# TABLES is followed by three offsets for each component: of its DC, its AC and its quantisation table.
+WIDTH, HEIGHT, ACROSS, DOWN, COMPONENTS, STRIDE, SCAN_AT, POINTS_AT, RESTART_INTERVAL, TABLES = range(10)
+FIELDS = TABLES + 9
+MAX_LUMA_BLOCKS = 8
+
+POINT_BYTES = 8
+_POINTS_SHARE = 0.06
+_MAX_STRIDE_PIXELS = 64
+
+
+def read_layout(data: bytes) -> np.ndarray | None:
+    """Describe a one-scan, 8-bit, Huffman-coded JPEG in grey or three components. Return None for any other."""
+    try:
+        return _read_layout(data)
+    except (LookupError, ValueError):
+        return None
+
+
+def _read_layout(data: bytes) -> np.ndarray | None:
+    huffman_at, quantisation_at, frame, restart_interval = {}, {}, b"", 0
+    *leading, scan = segments.segments(data)
+    for marker, payload, start, _ in leading:
+        at = 0
+        while marker == segments.HUFFMAN and at < len(payload):
+            huffman_at[payload[at]] = start + at + 1
+            at += 17 + sum(payload[at + 1 : at + 17])
+        while marker == segments.QUANTISATION and at < len(payload):
+            quantisation_at[payload[at]] = start + at + 1  # A 16-bit table has another first byte, and is never found.
+            at += 129 if payload[at] > 15 else 65
+        if marker in (segments.BASELINE, segments.EXTENDED):
+            frame = payload
+        elif marker == segments.RESTARTS:
+            restart_interval = int.from_bytes(payload[:2])
+        elif marker == segments.SCAN:
+            return None
+
+    count = frame[5]
+    height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+    across, down = divmod(frame[7], 16) if count == 3 else (1, 1)
+    if not (
+        scan.marker == segments.SCAN
+        and frame[0] == 8
+        and count in (1, 3)
+        and scan.payload[1:-3:2] == frame[6::3]
+        and set(frame[10::3]) <= {0x11}
+        and 0 not in (width, height, across, down)
+    ):
+        return None
+    scan_at = scan.start + len(scan.payload)
+    mcus = math.ceil(width / (8 * across)) * math.ceil(height / (8 * down))
+    stride = math.ceil(POINT_BYTES * mcus / (_POINTS_SHARE * (scan.stop - scan.start + 1)))
+    stride = max(min(stride, _MAX_STRIDE_PIXELS // (8 * across)), 1)
+    fields = [width, height, across, down, count, stride, scan_at, scan.stop, restart_interval]
+    for selector, quantisation in zip(scan.payload[2:-3:2], frame[8::3], strict=True):
+        fields += huffman_at[selector // 16], huffman_at[16 + selector % 16], quantisation_at[quantisation]
+    return np.array(fields + [0] * (FIELDS - len(fields)), np.int64)
+
+
+@subroutine
+def is_sound(fields: np.ndarray, size: int) -> bool:
+    """Whether these fields, which may be anything, keep the kernels inside a file of `size` bytes."""
+    for field in range(FIELDS):
+        if not (field < RESTART_INTERVAL) <= fields[field] <= (0xFFFF if field < SCAN_AT else max(size, 0xFFFF)):
+            return False
+    for component in range(3):
+        if fields[TABLES + 3 * component + 2] + 64 > size:
+            return False
+    return (
+        max(fields[ACROSS], fields[DOWN]) <= 4
+        and fields[ACROSS] * fields[DOWN] <= MAX_LUMA_BLOCKS
+        and (fields[COMPONENTS] == 3 or fields[COMPONENTS] * fields[ACROSS] * fields[DOWN] == 1)
+        and fields[SCAN_AT] < fields[POINTS_AT] <= size
+        and grid(fields)[0] * grid(fields)[1] <= 4 * size  # A block takes at least two bits.
+    )
+
+
+@subroutine
+def grid(fields: np.ndarray) -> tuple[int, int, int]:
+    """The MCUs in a row, the rows of MCUs, and the seek points in a row."""
+    columns = -(-fields[WIDTH] // (8 * fields[ACROSS]))
+    return columns, -(-fields[HEIGHT] // (8 * fields[DOWN])), -(-columns // fields[STRIDE])
