@@ -11,8 +11,9 @@ from pycocotools.coco import COCO
 from torchvision import transforms
 
 from benchmarks.classification import STANDARDISE
-from benchmarks.harness import Contenders, Setting, build_train, data_loader, ours, work
+from benchmarks.harness import Contenders, Setting, build_train, data_loader, installed, ours, work
 from benchmarks.linked_data import linked_coco
+from benchmarks.peers import dali
 
 
 @work("C")
@@ -21,6 +22,7 @@ def detr_training(setting: Setting) -> Contenders:
     root = linked_coco(setting)
     return {
         "shardforge": ours(setting, build_train(setting, "coco.yaml", root), 4),
+        **installed("DALI (without the crop branch)", dali.detr, setting, root / "train2017"),
         "Pillow + DataLoader": data_loader(setting, PillowDetr(root), 4, pad_batch),
     }
 

@@ -1,21 +1,24 @@
 """Interleaved timing of contenders that do the same work."""
 
+import contextlib
+import io
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 import shardforge
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 
-# Each contender runs one epoch and returns how many samples it delivered. The first is ours.
-Contenders = dict[str, Callable[[], int]]
+# A contender runs one epoch. It yields each batch's images, or returns how many samples it handled. The first is ours.
+Epoch = Callable[[], Iterable[Any] | int]
+Contenders = dict[str, Epoch]
 WORKS: dict[str, Callable[["Setting"], Contenders]] = {}
 
 
@@ -44,40 +47,57 @@ def build_train(setting: Setting, recipe: str, root: Path, overrides: dict[str, 
     return summary.url
 
 
-def ours(setting: Setting, url: str, batch_size: int, **options: Any) -> Callable[[], int]:
+def ours(setting: Setting, url: str | list[str], batch_size: int, **options: Any) -> Epoch:
     loader = shardforge.loader(url, batch_size, num_workers=setting.workers, device=setting.device, **options)
-    return lambda: sum(len(batch["key"]) for batch in loader)
+    return lambda: (batch.get("image", batch["key"]) for batch in loader)
 
 
-def data_loader(setting: Setting, dataset: Any, batch_size: int, collate: Any = None) -> Callable[[], int]:
+def data_loader(setting: Setting, dataset: Any, batch_size: int, collate: Any = None) -> Epoch:
     """A stock DataLoader at its best: workers kept between epochs, and pinned memory for a GPU."""
     on_gpu = setting.device != "cpu"
     batches: Iterable[Any] = DataLoader(
         dataset,
         batch_size,
-        shuffle=True,
+        shuffle=not isinstance(dataset, IterableDataset),
         num_workers=setting.workers,
         collate_fn=collate,
         persistent_workers=True,
         pin_memory=on_gpu,
     )
-    return lambda: sum(len(batch[0].to(setting.device, non_blocking=on_gpu)) for batch in batches)
+    return lambda: (batch[0].to(setting.device, non_blocking=on_gpu) for batch in batches)
 
 
-def compare(contenders: Contenders, setting: Setting) -> None:
-    """Print each contender's median rate, and the first one's lead over it with the range across epochs."""
+def installed(name: str, make: Callable[..., Epoch], *arguments: Any) -> Contenders:
+    """Return a peer as a contender, or say that it is absent."""
+    try:
+        return {name: make(*arguments)}
+    except ImportError as error:
+        print(f"  {name} is left out: {error}")
+        return {}
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+def compare(contenders: Contenders, setting: Setting) -> dict[str, float]:
+    """Print and return each contender's median rate, with the first one's lead over it and its range across epochs."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + setting.epochs):
         for name, run_epoch in contenders.items():
             started = time.perf_counter()
-            count = run_epoch()
+            delivered = run_epoch()
+            count = delivered if isinstance(delivered, int) else sum(map(len, delivered))
             if setting.device != "cpu":
                 torch.cuda.synchronize()
             rates[name].append(count / (time.perf_counter() - started))
-    first = next(iter(rates.values()))[1:]
+    first = next(iter(rates.values()), [])[1:]
     for number, (name, (_, *timed)) in enumerate(rates.items()):
         line = f"  {name:42} {statistics.median(timed):9,.1f} /s"
         if number:
             leads = [mine / theirs for mine, theirs in zip(first, timed)]
             line += f"   lead {statistics.median(leads):.2f}x ({min(leads):.2f} to {max(leads):.2f})"
         print(line, flush=True)
+    return {name: statistics.median(each[1:]) for name, each in rates.items()}

@@ -8,10 +8,18 @@ from pathlib import Path
 from benchmarks.harness import Setting
 
 
-def linked_imagenet(setting: Setting) -> Path:
-    """Return a root with `train/<class>/`."""
+def source_photos(setting: Setting) -> list[Path]:
+    """Return files from all classes, about as many as an epoch needs or all that there are."""
     files = sorted(path for path in setting.imagenet.resolve().glob("train/*/*") if path.is_file())
-    files = files[:: max(len(files) // setting.samples, 1)]
+    return files[:: max(len(files) // setting.samples, 1)]
+
+
+def linked_imagenet(setting: Setting) -> Path:
+    return link_class_folders(setting, source_photos(setting))
+
+
+def link_class_folders(setting: Setting, files: list[Path]) -> Path:
+    """Return a root with `train/<class>/`, where a file's class is the name of its folder."""
     root = setting.scratch / "imagenet"
     for number, path in enumerate(islice(cycle(files), setting.samples)):
         link = root / "train" / path.parent.name / f"{number}{path.suffix}"
