@@ -30,9 +30,9 @@ def link_class_folders(setting: Setting, files: list[Path]) -> Path:
     return root
 
 
-def linked_coco(setting: Setting) -> Path:
-    """Return a root with `train2017/` and its instances. Images without annotations are left out."""
-    content = json.loads((setting.coco / "annotations/instances_train2017.json").read_bytes())
+def linked_coco(setting: Setting, kind: str = "instances") -> Path:
+    """Return a root with `train2017/` and this kind of annotations, named as instances. Images without annotations are left out."""
+    content = json.loads((setting.coco / f"annotations/{kind}_train2017.json").read_bytes())
     by_image = defaultdict(list)
     for annotation in content["annotations"]:
         by_image[annotation["image_id"]].append(annotation)

@@ -95,6 +95,12 @@ def clamp_to_byte(typing: Any, values: Any) -> Any:
 
 
 @intrinsic
+def reverse(typing: Any, values: Any) -> Any:
+    """The lanes from last to first."""
+    return _lanes(_lanes), lambda context, builder, _, args: _shuffle(builder, args[0], args[0], range(LANES)[::-1])
+
+
+@intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """Sixteen elements of an integer array, from a flat index."""
     stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)

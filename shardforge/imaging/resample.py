@@ -9,8 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from shardforge.imaging.axis import Axis
 from shardforge.imaging.jit import array_of, kernel, subroutine
-from shardforge.imaging.lanes import LANES, clamp_to_byte, load, load_pixels, splat, store, store_pixels, transpose
+from shardforge.imaging.lanes import (
+    LANES,
+    clamp_to_byte,
+    load,
+    load_pixels,
+    reverse,
+    splat,
+    store,
+    store_pixels,
+    transpose,
+)
 
 # A filter goes by its radius in source pixels.
 FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -28,50 +39,6 @@ class Scaling(NamedTuple):
 
 
 UNIT_RANGE = Scaling((1 / 255,) * 3, (0.0,) * 3)
-
-
-class Axis:
-    """Where the `size` positions along one axis of the output come from.
-
-    After `padding` filled positions, `count` positions each cover `step` source pixels, from the source coordinate
-    `start` upwards, in reverse order if `flipped`. The rest is filled too. Only source pixels in [low, high) are read.
-    """
-
-    __slots__ = ("count", "flipped", "high", "low", "padding", "size", "start", "step")
-
-    def __init__(self, size: int) -> None:
-        self.size = self.count = self.high = size
-        self.padding = self.low = 0
-        self.start, self.step, self.flipped = 0.0, 1.0, False
-
-    def window(self, offset: int, size: int) -> None:
-        """Keep `size` positions from `offset`. Those outside the present output become padding."""
-        first = min(max(offset - self.padding, 0), self.count)
-        last = max(min(offset + size - self.padding, self.count), first)
-        self.start += self.step * (self.count - last if self.flipped else first)
-        self.padding = min(max(self.padding - offset, 0), size)
-        self.count, self.size = last - first, size
-
-    def flip(self) -> None:
-        self.flipped = not self.flipped
-        self.padding = self.size - self.padding - self.count
-
-    def resize(self, size: int) -> None:
-        """Stretch an unpadded axis. What earlier windows removed stays out of the filter's reach."""
-        extent = self.step * self.count
-        self.low = max(self.low, math.floor(self.start + 1e-6))
-        self.high = min(self.high, math.ceil(self.start + extent - 1e-6))
-        self.step = extent / size
-        self.size = self.count = size
-
-    def reach(self, radius: int) -> tuple[int, int]:
-        """The range of source pixels that the output depends on."""
-        step = self.step
-        margin = (radius * step if step > 1 else radius) - step / 2
-        low, high = int(self.start - margin + 0.499), int(self.start + step * self.count + margin + 0.501)
-        if radius == 0:
-            low, high = low - 1, high + 1
-        return (low if low > self.low else self.low), (high if high < self.high else self.high)
 
 
 def resample(
@@ -229,6 +196,21 @@ def _resample(
         _paint(out, at + (canvas_width if row < canvas_height else 0), at + width, (0, 0, 0), blank)
     if count == 0 or rows == 0:
         return
+
+    if x_span[1] == y_span[1] == 1 and x_span[0] % 1 == y_span[0] % 1 == 0:  # Nothing is resized.
+        source_x, source_y, tile = int(x_span[0]) - x[4], int(y_span[0]) - y[4], np.empty(2 * LANES, np.int32)
+        if 0 <= source_x <= source.shape[1] - count and 0 <= source_y <= source.shape[0] - rows:
+            for row in range(rows):
+                at = (source_y + (rows - 1 - row if flip_y else row)) * source.shape[1] + source_x
+                for column in range(0, count, LANES):
+                    number = min(count - column, LANES)
+                    pixels = load_pixels(source, 3 * (at + (count - column - number if flip_x else column)), number)
+                    if flip_x:
+                        store(tile, 0, reverse(pixels))
+                        pixels = load(tile, LANES - number)
+                    channels = (pixels & 255, pixels >> 8 & 255, pixels >> 16 & 255)
+                    store_pixels(out, (top + row) * width + left + column, number, channels, form)
+            return
 
     across = _taps(x_span, x, radius, source.shape[1])
     down = _taps(y_span, y, radius, source.shape[0])

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 from shardforge.errors import TransformError
-from shardforge.imaging.resample import FILTER_RADII, UNIT_RANGE, Axis, Colour, Scaling, resample
+from shardforge.imaging.axis import Axis
+from shardforge.imaging.resample import FILTER_RADII, UNIT_RANGE, Colour, Scaling, resample
 from shardforge.imaging.stored import StoredImage
 
 BLACK = (0, 0, 0)

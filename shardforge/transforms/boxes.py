@@ -10,7 +10,7 @@ from shardforge.imaging.view import Size
 from shardforge.options import Count, NonNegative, Positive, options
 from shardforge.registry import register
 from shardforge.structures import InstanceData
-from shardforge.transforms.base import Random, Run, Transform
+from shardforge.transforms.base import Random, Run, Transform, make_move
 from shardforge.transforms.moves import Crop
 from shardforge.transforms.rng import Rng
 from shardforge.transforms.scene import Scene
@@ -43,7 +43,7 @@ class RandomIoUCrop(Random, Transform):
         if len(instances) and (drawn := self.draw(scene.image.size, np.asarray(instances["bboxes"]), run.rng)):
             crop, kept = drawn
             _keep(scene, instances, kept)
-            scene.move(crop)
+            make_move(scene, crop, run)
         return scene
 
     def draw(self, size: Size, boxes_xyxy: np.ndarray, rng: Rng) -> tuple[Crop, np.ndarray] | None:

@@ -11,7 +11,7 @@ from shardforge.imaging.view import ImageView, Size
 from shardforge.options import Probability, Range, options
 from shardforge.registry import register
 from shardforge.structures import DataSample, InstanceData, RunLengthMasks
-from shardforge.transforms.base import Random, Run, Transform
+from shardforge.transforms.base import Random, Run, Transform, make_move
 from shardforge.transforms.compose import Compose
 from shardforge.transforms.moves import Border, Crop, Scale
 from shardforge.transforms.parameters import Fill, HeightWidth, Interpolation
@@ -68,7 +68,9 @@ class Mosaic(Random, Transform):
         canvas = Size(2 * self.size[0], 2 * self.size[1])
         centre = [max(int(side * run.rng.uniform(*self.center_range)), 1) for side in self.size]
         scenes = [value, *(run.partner(run.rng) for _ in range(3))]
-        tiles = [self._tile(Scene.of(self.transforms.apply(each, run)), n, centre) for n, each in enumerate(scenes)]
+        tiles = [
+            self._tile(Scene.of(self.transforms.apply(each, run)), n, centre, run) for n, each in enumerate(scenes)
+        ]
 
         pixels = np.empty((*canvas, 3), np.uint8)
         pixels.reshape(canvas.height, -1)[:] = np.tile(np.array(self.fill, np.uint8), canvas.width)
@@ -76,7 +78,7 @@ class Mosaic(Random, Transform):
             pixels[tile.place] = tile.pixels
         return Scene(_joined_fields(tiles, canvas), ImageView(pixels))
 
-    def _tile(self, scene: Scene, quarter: int, centre: list[int]) -> _Tile:
+    def _tile(self, scene: Scene, quarter: int, centre: list[int], run: Run) -> _Tile:
         """Fit a sample to its quarter: top left, top right, bottom left or bottom right."""
         ratio = min(limit / side for limit, side in zip(self.size, scene.image.size))
         scaled = Size(*(max(int(side * ratio), 1) for side in scene.image.size))
@@ -85,9 +87,9 @@ class Mosaic(Random, Transform):
             shown = min(side, 2 * limit - middle if is_after else middle)
             spans.append((shown, 0, middle) if is_after else (shown, side - shown, middle - shown))
         (height, crop_top, top), (width, crop_left, left) = spans
-        scene.move(Scale(scaled, self.interpolation))
+        make_move(scene, Scale(scaled, self.interpolation), run)
         if (height, width) != scaled:
-            scene.move(Crop(crop_left, crop_top, Size(height, width)))
+            make_move(scene, Crop(crop_left, crop_top, Size(height, width)), run)
         return _Tile(scene.with_masks(), scene.pixels(), top, left)
 
 

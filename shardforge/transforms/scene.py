@@ -1,7 +1,9 @@
 """A sample on its way through built-in transforms. Nothing is rendered or moved until something needs it."""
 
 import copy
+import operator
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from shardforge.transforms.maps import move_map, move_masks
 from shardforge.transforms.moves import IDENTITY, Flip, Move, chain
 from shardforge.transforms.points import move_points
 from shardforge.transforms.spatial_fields import check_spatial_fields, is_map, map_fill
+
+_DIRECTIONS = (None, "horizontal", "vertical", "diagonal")
 
 
 class Scene:
@@ -121,8 +125,8 @@ def _record(fields: DataSample, path: list[tuple[Move, Size]], size: Size) -> No
         "scale_factor": (size.width / original_width, size.height / original_height),
         "from_original": matrix,
     }
-    if matrix and any(isinstance(move, Flip) for move, _ in path):
-        direction = (None, "horizontal", "vertical", "diagonal")[(matrix[0] < 0) + 2 * (matrix[4] < 0)]
+    if flips := [1 if move.horizontal else 2 for move, _ in path if isinstance(move, Flip)]:
+        direction = _DIRECTIONS[reduce(operator.xor, flips, _DIRECTIONS.index(fields.get("flip_direction")))]
         meta |= {"flip": direction is not None, "flip_direction": direction}
     for name, value in meta.items():
         fields.pop(name, None)
