@@ -180,6 +180,10 @@ def test_a_change_of_colours_keeps_annotations_and_the_way_back(step):
     assert_same(result, flipped)
 
 
+def test_albumentations_colour_jitter_is_no_container():
+    assert_same(Compose([A.ColorJitter(p=1)])(marked_sample(), Rng(0)).gt_instances.bboxes, BOXES[:2])
+
+
 def test_broken_promises_and_unkeyable_draws_are_errors():
     with pytest.raises(TransformError, match="changed the image's size"):
         T.FromTorchvision(v2.Resize(9), pixels_only=True)(marked_sample())

@@ -31,7 +31,7 @@ def link_class_folders(setting: Setting, files: list[Path]) -> Path:
 
 
 def linked_coco(setting: Setting, kind: str = "instances") -> Path:
-    """Return a root with `train2017/` and this kind of annotations, named as instances. Images without annotations are left out."""
+    """Return a root with `train2017/` and this kind of annotations, for the images that have any."""
     content = json.loads((setting.coco / f"annotations/{kind}_train2017.json").read_bytes())
     by_image = defaultdict(list)
     for annotation in content["annotations"]:

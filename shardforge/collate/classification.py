@@ -26,5 +26,8 @@ class Classification(Collate):
             target = target.astype(np.int64, casting="safe")
         except (TypeError, ValueError):
             raise TransformError(f"Classification needs one whole gt_label for each sample, found {labels}.") from None
-        batch = {"image": stack([sample["image"] for sample in samples]), "target": torch.from_numpy(target)}
+        batch = {
+            "image": stack([required(sample, "image", self) for sample in samples]),
+            "target": torch.from_numpy(target),
+        }
         return with_keys_and_extras(batch, samples, {"gt_label"})

@@ -25,7 +25,7 @@ class Detection(Collate):
     size_divisor: int = 1
 
     def assemble(self, samples: Sequence[DataSample], stack: Stacker) -> dict[str, Any]:
-        images = stack([sample["image"] for sample in samples], self.size_divisor)
+        images = stack([required(sample, "image", self) for sample in samples], self.size_divisor)
         targets = [as_tensors(target_of(sample, size, self)) for sample, size in zip(samples, images.sizes)]
         batch = {"image": images, "pad_mask": OnDevice(images.pad_mask), "target": targets}
         return with_origins(batch, samples, images.sizes)

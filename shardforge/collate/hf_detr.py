@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shardforge.collate.base import Collate
+from shardforge.collate.base import Collate, required
 from shardforge.collate.detection import as_tensors, has_relative_boxes, target_of, with_origins
 from shardforge.collate.images import OnDevice, Stacker
 from shardforge.options import options
@@ -23,7 +23,7 @@ class HFDetr(Collate):
     size_divisor: int = 1
 
     def assemble(self, samples: Sequence[DataSample], stack: Stacker) -> dict[str, Any]:
-        images = stack([sample["image"] for sample in samples], self.size_divisor)
+        images = stack([required(sample, "image", self) for sample in samples], self.size_divisor)
         labels = []
         for sample, size in zip(samples, images.sizes):
             target = target_of(sample, size, self)

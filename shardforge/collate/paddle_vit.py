@@ -50,7 +50,7 @@ class PaddleViT(Collate):
     def assemble(self, samples: Sequence[DataSample], stack: Stacker) -> dict[str, Any]:
         if self.refill:
             samples = self._refilled(samples)
-        images = stack([sample["image"] for sample in samples], self.size_divisor)
+        images = stack([required(sample, "image", self) for sample in samples], self.size_divisor)
         targets = []
         for sample, size in zip(samples, images.sizes):
             target = target_of(sample, size, self)

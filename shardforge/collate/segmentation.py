@@ -23,7 +23,7 @@ class Segmentation(Collate):
     size_divisor: int = 1
 
     def assemble(self, samples: Sequence[DataSample], stack: Stacker) -> dict[str, Any]:
-        images = stack([sample["image"] for sample in samples], self.size_divisor)
+        images = stack([required(sample, "image", self) for sample in samples], self.size_divisor)
         maps = [np.asarray(required(sample, "gt_sem_seg", self)) for sample in samples]
         ignored = [ignore_index_of(sample) for sample in samples]
         # Labels travel in their own narrow type, and are widened on the device.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardforge.collate.base import Collate
+from shardforge.collate.base import Collate, required
 from shardforge.collate.detection import as_tensors, target_of, with_origins
 from shardforge.collate.images import OnDevice, StackedImages, Stacker
 from shardforge.errors import TransformError
@@ -29,7 +29,7 @@ class Torchvision(Collate):
     def assemble(self, samples: Sequence[DataSample], stack: Stacker) -> dict[str, Any]:
         images, sizes, targets = [], [], []
         for sample in samples:
-            image = sample["image"]
+            image = required(sample, "image", self)
             if image.scaling if type(image) is ImageView else is_float_image(image) and image.min() < 0:
                 self.check_normalised()
             alone = stack([image])

@@ -89,7 +89,9 @@ def _inside(transform: Any) -> Iterable[Any] | None:
     if type(transform) is torch.nn.Sequential:
         return transform
     is_known = library_of(type(transform)) in ("torchvision", "albumentations")
-    return getattr(transform, "transforms", None) if is_known else None
+    # albumentations' ColorJitter has `transforms` too, but they are plain functions, and it is no container.
+    is_single = any(kind.__name__ == "BasicTransform" for kind in type(transform).__mro__)
+    return getattr(transform, "transforms", None) if is_known and not is_single else None
 
 
 def library_of(code: Any) -> str:
