@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shardforge.runtime.mixing import mix
     from shardforge.runtime.opening import loader
     from shardforge.runtime.prefetch import CPUPrefetcher, CUDAPrefetcher, PrefetchDataLoader, PrefetchGenerator
+    from shardforge.runtime.stock_stage import decode_samples
     from shardforge.structures import DataSample, InstanceData, to_tensor
     from shardforge.transforms import Compose
 
@@ -31,6 +32,7 @@ __all__ = [
     "ShardforgeError",
     "build",
     "coco_results",
+    "decode_samples",
     "image_to_tensor",
     "loader",
     "mix",
@@ -51,6 +53,7 @@ _HOMES = {
     "PrefetchGenerator": "runtime.prefetch",
     "build": "compiler.build",
     "coco_results": "runtime.coco_results",
+    "decode_samples": "runtime.stock_stage",
     "image_to_tensor": "imaging.tensors",
     "loader": "runtime.opening",
     "mix": "runtime.mixing",

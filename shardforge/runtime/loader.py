@@ -91,6 +91,15 @@ class Loader(webdataset.DataPipeline):
         """For frameworks that call `loader.sampler.set_epoch`."""
         return self
 
+    batch_sampler = sampler  # Lightning takes it that whatever has the one has the other.
+
+    @property
+    def dataset(self) -> NoReturn:
+        raise AttributeError(
+            "A shardforge loader is no DataLoader, and has no `dataset`. To resume, use load_state_dict() or "
+            "Accelerate's register_for_checkpointing(), not skip_first_batches(). For samples, use shardforge.Dataset."
+        )
+
     def _world(self) -> World:
         """Loaders are often made before the process group, so this is found out again until there are others."""
         world = World.resolve(self._rank, self._world_size)
@@ -176,7 +185,8 @@ class Loader(webdataset.DataPipeline):
         if _is_inside_data_loader():
             raise LoaderError(
                 "This loader is inside a DataLoader, where its batches would be doubled or lost. It batches and works "
-                "in parallel by itself: iterate over it directly, or wrap a shardforge.Dataset."
+                "in parallel by itself: iterate over it directly, or wrap a shardforge.Dataset. For the Hugging Face "
+                "Trainer, use shardforge.integrations.huggingface.Trainer."
             )
         return self._pass()
 
