@@ -36,7 +36,7 @@ def checkout(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run(page, checkout, monkeypatch):
     monkeypatch.chdir(checkout)
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")

@@ -29,8 +29,7 @@ def coco_ground_truth(reader: ShardReader) -> COCO:
     by_label = categories(reader)
     images: dict[Any, dict[str, Any]] = {}
     annotations: list[dict[str, Any]] = []
-    for number in range(len(reader)):
-        sample, _ = reader.read(number)
+    for sample, _ in reader.read_all():
         (height, width), image_id = sample["ori_shape"], sample["img_id"]
         if image_id in images:
             raise LoaderError(f"{sample['key']} and {images[image_id]['file_name']} share the image id {image_id!r}.")
