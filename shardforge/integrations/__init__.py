@@ -1,0 +1,1 @@
+"""Glue for other libraries. Nothing else in the package imports these modules."""
