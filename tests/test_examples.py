@@ -16,6 +16,7 @@ from framework_support import TRAIN, VAL, build_numbered, require
 from support import REPOSITORY, build_split, encoded, photo, pillow_pixels
 
 import shardforge
+from shardforge.registry import REGISTRY
 
 EXAMPLES = REPOSITORY / "scripts/examples"
 STEPS = 4  # 22 samples, 3 at a time on each of 2 ranks
@@ -109,7 +110,8 @@ def test_a_stock_webdataset_pipeline_decodes_every_codec(tmp_path):
     np.testing.assert_array_equal(images, [pillow_pixels(files[key]) for key in keys], strict=True)
 
 
-def test_a_source_and_transform_of_ones_own(tmp_path):
+def test_a_source_and_transform_of_ones_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(REGISTRY, "_groups", {name: dict(types) for name, types in REGISTRY._groups.items()})
     recipe, module = EXAMPLES / "custom_types.yaml", EXAMPLES / "custom_types.py"
     build = [sys.executable, "-m", "shardforge", "build", recipe, "--import", module, "--output", tmp_path]
     subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True)
