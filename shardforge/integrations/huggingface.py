@@ -30,6 +30,8 @@ class Trainer(transformers.Trainer):
     The loader decides the batch size and order. After `evaluate` or `predict`, `evaluated_keys` names each row.
     """
 
+    gather_function: Callable[[Any], Any]
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.evaluated_keys: list[str] = []
@@ -70,7 +72,7 @@ class Trainer(transformers.Trainer):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         if self.args.batch_eval_metrics:
             raise LoaderError("batch_eval_metrics cannot tell which of a loader's batches is the last. Turn it off.")
-        gather: Callable[[Any], Any] = self.gather_function
+        gather = self.gather_function
         self.gather_function = lambda values: dataloader.without_padding(gather(values))
         self.evaluated_keys = dataloader.keys
         try:
