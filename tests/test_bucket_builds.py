@@ -120,15 +120,15 @@ def test_the_lock_is_renewed_in_the_background(bucket, monkeypatch):
 
 
 def test_a_silent_builds_lock_is_taken_over_and_it_writes_no_more(project, bucket, monkeypatch):
-    def stall(self, real=Output.decide):
-        monkeypatch.setattr(Output, "decide", real)
+    def stall(self, *arguments, real=Output.prepare):
+        monkeypatch.setattr(Output, "prepare", real)
         project.put("class0/new.jpg", seed=99)
         project.build(f"{bucket.url}/out")
-        real(self)
+        return real(self, *arguments)
 
     monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.1)
     monkeypatch.setattr(lease.Lease, "_beat", lambda self: None)
-    monkeypatch.setattr(Output, "decide", stall)
+    monkeypatch.setattr(Output, "prepare", stall)
     with pytest.raises(BuildError, match=r"another has taken .* over"):
         project.build(f"{bucket.url}/out")
     project.build()

@@ -33,6 +33,7 @@ STEPS = {
     "enum": "import enum\nclass E(enum.Enum): A = VALUE\ndef step(s): return E.A.value",
     "array": "import numpy\nK = numpy.zeros(9999); K[5000] = VALUE\ndef step(s): return K",
     "model": "import torch\nstep = torch.nn.Linear(1, 1, False).requires_grad_(False)\nstep.weight[0] = VALUE",
+    "torchvision": "from torchvision.transforms import v2\nstep = v2.Resize(VALUE)",
     "set": "K = {'a', 'b', 'c', 'd', 'VALUE'}\ndef step(s): return s in K or s in {'e', 'f', 'g'}",
     "pattern": "import re\nK = re.compile('VALUE')\ndef step(s): return K",
     "lock": "import logging, threading\nK = threading.Lock(), logging.getLogger('a'), VALUE\nstep = lambda s: K",

@@ -160,6 +160,20 @@ def test_another_release_compiles_again_but_leaves_equal_shards_alone(project, m
     assert project.build().compiled == 0
 
 
+def test_a_sample_that_moves_to_another_class_or_is_changed_back(project, either_check):
+    project.build()
+    original = (project.root / "class0/0.jpg").read_bytes()
+    project.put("class0/0.jpg", seed=99)
+    (project.root / "class1/bad.jpg").write_bytes(b"")
+    with pytest.raises(BuildError):
+        project.build()
+    (project.root / "class1/bad.jpg").unlink()
+    (project.root / "class0/0.jpg").write_bytes(original)
+    (project.root / "class2/2.jpg").rename(project.root / "class1/2.jpg")
+    assert project.build().compiled == 1
+    assert_matches_source(project)
+
+
 def test_a_changed_step_is_applied_and_its_drops_are_remembered(project):
     def without(label):
         return lambda sample: None if sample["gt_label"] == label else sample

@@ -36,6 +36,7 @@ def in_child(action):
     """Run `action` in a fork, and return the exit code."""
     if not (child := os.fork()):
         try:
+            signal.alarm(120)  # A hang becomes a failure.
             action()
             os._exit(0)
         except BaseException:
@@ -145,6 +146,20 @@ def test_staged_shards_that_were_lost_are_made_again(half_committed, tmp_path):
     half_committed.build()
     half_committed.build(tmp_path / "first")
     assert visible_files(half_committed.output) == visible_files(tmp_path / "first")
+
+
+def test_nothing_is_committed_if_staged_files_are_cleaned_away(project, monkeypatch):
+    def decide(self, real=Output.decide):
+        next(project.folder.glob(".*.staged")).unlink()
+        real(self)
+
+    project.build()
+    before = visible_files(project.output)
+    project.split["loader"] = {"shuffle": True}
+    monkeypatch.setattr(Output, "decide", decide)
+    with pytest.raises(BuildError, match="deleted during the build"):
+        project.build()
+    assert visible_files(project.output) == before
 
 
 def test_data_is_flushed_before_it_is_named_and_the_journal_before_it_is_acted_on(project, monkeypatch):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import closing
 from itertools import islice
 from queue import SimpleQueue
@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 _WAITING_PER_WORKER = 8
 _SECONDS_TO_STOP = 3
+_POLL_SECONDS = 0.5
 
 
 class Executor(Protocol):
@@ -36,7 +37,14 @@ class ThreadExecutor:
             waiting = deque(islice(futures, self._workers * _WAITING_PER_WORKER))
             while waiting:
                 waiting.extend(islice(futures, 1))
-                yield waiting.popleft().result()
+                yield result_of(waiting.popleft())
+
+
+def result_of(future: Future[R]) -> R:
+    """Python does not see a Ctrl-C that comes just as a wait begins until that wait ends, so each is short."""
+    while not future.done():
+        wait([future], _POLL_SECONDS)
+    return future.result()
 
 
 class Pool:

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import site
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -33,9 +34,12 @@ def is_users(module: str | None) -> bool:
 
 @cache
 def own_identity() -> str:
-    """Identify this shardforge by its source, which also tells two checkouts of one version apart."""
+    """Identify this shardforge by its version and its source, which tells two checkouts of one version apart."""
     versions = [importlib.import_module(name).__version__ for name in _CODECS]
-    return f"{_tree_digest(Path(shardforge.__file__).parent)} {versions} {importlib.metadata.version('pycocotools')}"
+    for name in ("pycocotools", "shardforge"):
+        with suppress(importlib.metadata.PackageNotFoundError):  # A checkout need not be installed.
+            versions.append(importlib.metadata.version(name))
+    return f"{_tree_digest(Path(shardforge.__file__).parent)} {' '.join(versions)}"
 
 
 def library_identity(top: str) -> str:
@@ -72,7 +76,7 @@ def _tree_digest(place: Path) -> str:
     """Hash Python files by content, and the others, which may be huge, by size."""
     digest = xxh3_128()
     for file in sorted(place.rglob("*")) if place.is_dir() else [place]:
-        if "__pycache__" not in file.parts and file.is_file():
+        if "__pycache__" not in file.parts and not file.name.startswith(".") and file.is_file():
             content = file_digest(file) if file.suffix == ".py" else file.stat().st_size
             digest.update(os.fsencode(f"{file.relative_to(place).as_posix()} {content} "))
     return digest.hexdigest()

@@ -155,6 +155,9 @@ class Output:
     def decide(self) -> None:
         """The point of no return: after it, either this run or the next puts the new dataset in place."""
         if self._journal:
+            staged = self.folder.versions()
+            if any(not each.version and staged_name(each.hash) not in staged for each in self._journal.after.values()):
+                raise BuildError(f"Staged files in {self.folder.url} were deleted during the build. Build again.")
             self.folder.sync()
             self.folder.write(_JOURNAL, encode(self._journal))
             self.folder.sync()

@@ -111,7 +111,11 @@ class LocalFolder(Folder):
         return sorted(child.name for child in self._children() if os.path.isdir(child))
 
     def versions(self) -> dict[str, str]:
-        return {child.name: self.version(child.name) for child in self._children()}
+        found = {}
+        for child in self._children():
+            with suppress(FileNotFoundError):  # Another program's temporary file may have gone.
+                found[child.name] = self.version(child.name)
+        return found
 
     def _children(self) -> list[Path]:
         return list(self._path.iterdir()) if self._path.exists() else []
