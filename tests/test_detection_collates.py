@@ -36,7 +36,7 @@ def test_torchvision_refuses_normalize(coco_shards):
     with pytest.raises(TransformError, match="normalise by themselves"):
         Torchvision()([T.Normalize()(sample(40, 20, 1))])
     with pytest.raises(TransformError, match="normalise by themselves"):
-        list(shardforge.loader(coco_shards / "val", collate="Torchvision"))
+        shardforge.loader(coco_shards / "val", collate="Torchvision")
 
 
 @pytest.mark.parametrize("already_relative", [False, True])

@@ -60,6 +60,8 @@ def run(tmp_path, monkeypatch):
         ("Classification", "Clasification", [":15: splits.train.loader.collate.type", "'Classification'?"]),
         ("LimitSize, max_size: 30", "RandomHorizontalFlip", [":7:", "random", "`runtime`"]),
         ("LimitSize, max_size: 30", "Normalize", [":7:", "`runtime`"]),
+        ("type: Classification", "type: Torchvision", [":15:", "takes no Normalize"]),
+        ("collate: {type: Classification}", "collate: HFDetr, batch_transforms: [{type: MixUp}]", [":15:", "MixUp"]),
         ("{type: Normalize}", "Normalize", [":14:", "{type: Name}"]),
         ("    store:", "    offline: []\n    store:", [":8:", "'offline' appears twice"]),
         ("    store:", "\tstore:", [":8:", "tabs"]),

@@ -9,10 +9,13 @@ from shardforge.registry import COLLATES, REGISTRY
 CollateSpec = str | Mapping[str, Any] | Callable[..., Any]
 
 
-def build_collate(spec: CollateSpec | None, task: str) -> Callable[[Any], Any]:
+def build_collate(spec: CollateSpec | None, task: str, *, normalises: bool) -> Callable[[Any], Any]:
     """Take a name, a dict, a class or a function of a list of samples. With None, take the one named as the task is."""
     if spec is None:
         spec = task.capitalize()
     if isinstance(spec, str) or (isinstance(spec, type) and issubclass(spec, Collate)):
         spec = {"type": spec}
-    return spec if callable(spec) else REGISTRY.build(spec, COLLATES)
+    collate = spec if callable(spec) else REGISTRY.build(spec, COLLATES)
+    if normalises and isinstance(collate, Collate):
+        collate.check_normalised()
+    return collate

@@ -16,8 +16,9 @@ from shardforge.errors import RecipeError, suggest
 from shardforge.registry import REGISTRY, SOURCES
 from shardforge.sources import Source
 from shardforge.storage.urls import is_remote
-from shardforge.transforms import Compose, Normalize
+from shardforge.transforms import Compose
 from shardforge.transforms.batch import BatchStage
+from shardforge.transforms.normalize import normalises
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -91,17 +92,17 @@ def _build_split(text: RecipeText, name: str, section: SplitSection) -> Split:
             raise TypeError(f"{type(source).__name__} must derive from shardforge.sources.Source.")
     with text.blame(*place):
         offline = Compose.of(section.offline, "offline")
-        Compose.of(section.runtime, "runtime")
+        runtime = Compose.of(section.runtime, "runtime")
     for number, step in enumerate(offline):
         if step.is_random:
             raise text.error(
                 (*place, "offline", number),
                 "this step is random, so one draw would be frozen into the shards. Move it to `runtime`.",
             )
-        if any(isinstance(each, Normalize) for each in step.walk()):
+        if normalises(step):
             raise text.error((*place, "offline", number), "shards hold 8-bit pixels. Move Normalize to `runtime`.")
-    with text.blame(*place, "loader"):
-        BatchStage(section.loader.batch_transforms, classes=())
     with text.blame(*place, "loader", "collate"):
-        build_collate(section.loader.collate, source.task)
+        collate = build_collate(section.loader.collate, source.task, normalises=normalises(runtime))
+    with text.blame(*place, "loader"):
+        BatchStage(section.loader.batch_transforms, (), collate)
     return Split(name, source, offline, section)

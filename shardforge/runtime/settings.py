@@ -1,7 +1,7 @@
 """A loader's options: its arguments, over the defaults that the recipe left in the shards."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,6 +14,7 @@ from shardforge.shards.description import Description
 from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.transforms.batch import BatchStage
 from shardforge.transforms.compose import Compose
+from shardforge.transforms.normalize import normalises
 
 _BUILT = ("transforms", "batch_transforms", "collate")
 _IN_STATE = {"seed", "shuffle", "drop_last", "pad_last", "fuse", "dtype", "memory_format"}
@@ -45,7 +46,7 @@ class Settings:
         description = descriptions[0]
         self.classes = description.classes
         self.transforms = Compose.of(chosen["transforms"], "transforms")
-        collate: Callable[[Any], Any] = build_collate(chosen.get("collate"), description.task)
+        collate = build_collate(chosen.get("collate"), description.task, normalises=normalises(self.transforms))
         self.collate = collate.for_order(self.values.shuffle) if isinstance(collate, Collate) else collate
         # Without classes, only the first batch can show whether the samples have what the steps need.
         self.batch_stage = BatchStage(

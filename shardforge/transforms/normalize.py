@@ -56,6 +56,11 @@ class Normalize(Transform):
         return scene
 
 
+def normalises(step: Transform) -> bool:
+    """Whether a step is, or holds, a `Normalize`."""
+    return any(isinstance(each, Normalize) for each in step.walk())
+
+
 def _normalize_boxes(sample: DataSample, size: tuple[int, ...]) -> None:
     if (instances := sample.get("gt_instances")) is not None:
         sample.gt_instances = instances = instances.clone()

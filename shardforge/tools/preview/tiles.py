@@ -60,7 +60,7 @@ def load_tiles(
     reader = ShardReader(urls, Storage(storage_options))
     with building_steps():
         settings, task = Settings(reader.descriptions, {}), reader.description.task
-    collate = build_collate(None, task) if task in _TASKS else list
+    collate = build_collate(None, task, normalises=False) if task in _TASKS else list
     batch_steps = len(settings.batch_stage.steps) and type(settings.collate) is type(collate)
     if len(settings.batch_stage.steps) and not batch_steps:
         remarks.append("The batch_transforms are not shown, since they work on another collate's batches.")
