@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from shardforge.cli.options import import_option, storage_option
 from shardforge.compiler.bad_samples import MAX_BAD_SHARE
 
 _INTERRUPTED = 130
@@ -20,9 +21,7 @@ _INTERRUPTED = 130
 @click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the recipe: splits.val.store.quality=95."
 )
-@click.option(
-    "--import", "imports", metavar="MODULE", multiple=True, help="Import a module or file that registers types."
-)
+@import_option
 @click.option("--skip-bad", is_flag=True, help="Build without bad samples, and list them in skipped.jsonl.")
 @click.option(
     "--max-bad-share",
@@ -40,34 +39,15 @@ _INTERRUPTED = 130
     show_default=True,
     help="Compile on this machine, or on a running Ray cluster.",
 )
-@click.option(
-    "--storage-option",
-    "storage",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="A setting for the output's bucket, such as endpoint=URL. May be repeated.",
-)
-def build(
-    recipe: str, splits: tuple[str, ...], imports: tuple[str, ...], storage: tuple[str, ...], **options: Any
-) -> None:
+@storage_option
+def build(recipe: str, splits: tuple[str, ...], **options: Any) -> None:
     """Compile the dataset that RECIPE describes into shards. Only what has changed is compiled again."""
-    storage_options = dict(map(_storage_option, storage))
     try:
         from shardforge.compiler.build import build as run
-        from shardforge.compiler.plugins import import_plugin
 
-        for module in imports:
-            import_plugin(module)
-        summaries = run(recipe, split=splits or None, storage_options=storage_options, **options)
+        summaries = run(recipe, split=splits or None, **options)
     except KeyboardInterrupt:
         click.echo("\nInterrupted. Nothing is lost: run the same command to go on from the finished shards.", err=True)
         raise SystemExit(_INTERRUPTED) from None
     for summary in summaries.values():
         click.echo(summary)
-
-
-def _storage_option(setting: str) -> tuple[str, str | int]:
-    name, equals, value = setting.partition("=")
-    if not equals:  # The text is not repeated, since it may be a secret.
-        raise click.BadParameter("write each as KEY=VALUE.", param_hint="--storage-option")
-    return name, int(value) if name in ("timeout", "retries") and value.isdecimal() else value
