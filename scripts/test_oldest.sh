@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests with every direct dependency at the lower bound that pyproject.toml declares. Arguments go to pytest.
+# Extras are left out, and their tests skip.
 # The environment takes several GB and is kept for the next run: OLDEST_VENV says where, and PYTHON makes it.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -144,6 +144,14 @@ def test_another_epoch_length_is_refused_in_mid_epoch(numbered, tmp_path):
         fit(numbered, Model(counts_steps=True), tmp_path / "2.ckpt", batch_size=3)
 
 
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 99}], ids=str)
+def test_the_batch_size_can_change_between_epochs(numbered, unbroken, tmp_path, limit):
+    fit(numbered, callbacks=saver(tmp_path), max_epochs=1)
+    resumed = fit(numbered, resume=tmp_path / f"{STEPS}.ckpt", batch_size=3, **limit)
+    keys = [[(epoch, key) for epoch, batch in run for key in batch] for run in (resumed, unbroken[STEPS:])]
+    assert keys[0] == keys[1]
+
+
 def test_a_shorter_loader_that_ran_out_is_refused_in_mid_epoch(numbered, tmp_path):
     class Both(Model):
         def training_step(self, batch):

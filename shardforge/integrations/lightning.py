@@ -38,12 +38,12 @@ class _KeepInStep:
             _require_length(loader)
         if loaders and loaded:
             self._epoch = loaded["epoch"]
-            for loader, saved in zip(loaders, loaded["loaders"]):
-                if loaded["is_unfinished"]:
-                    _require_same_epoch(loader, saved, self._epoch)
-                loader.load_state_dict(saved["state"])
             if loaded["is_closed"]:
-                _leave_epoch(trainer.fit_loop)
+                _leave_epoch(trainer.fit_loop)  # Lightning's set_epoch does the rest.
+            else:
+                for loader, saved in zip(loaders, loaded["loaders"]):
+                    _require_same_epoch(loader, saved, self._epoch if loaded["is_unfinished"] else None)
+                    loader.load_state_dict(saved["state"])
         self._remember(trainer)
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
@@ -67,10 +67,15 @@ class _KeepInStep:
             if is_unfinished:
                 counts["processed"] = counts["completed"] = self._epoch
         states = self._before_step if started > done else [loader.state_dict() for loader in loaders]
+        is_closed = epochs["current"]["processed"] > self._epoch
+        if is_closed and len(loop["state_dict"]["combined_loader"]) == len(loaders):
+            del loop["state_dict"][
+                "combined_loader"
+            ]  # Between epochs, the batch size and transforms are free to change.
         checkpoint[_KEY] = {
             "epoch": self._epoch,
             "is_unfinished": is_unfinished,
-            "is_closed": epochs["current"]["processed"] > self._epoch,
+            "is_closed": is_closed,
             "loaders": [{"state": state, "steps": len(loader)} for loader, state in zip(loaders, states)],
         }
 
@@ -102,14 +107,14 @@ def _require_length(loader: Sized) -> None:
         ) from None
 
 
-def _require_same_epoch(loader: Sized, saved: dict[str, Any], epoch: int) -> None:
+def _require_same_epoch(loader: Sized, saved: dict[str, Any], epoch: int | None) -> None:
     if saved["steps"] != len(loader):
         raise LoaderError(
-            f"The checkpoint is from the middle of an epoch of {saved['steps']} steps, and an epoch now has "
+            f"The checkpoint is from inside an epoch of {saved['steps']} steps, and an epoch now has "
             f"{len(loader)}, so Lightning would lose count. Keep batch_size × devices the same, or resume from the end "
             "of an epoch."
         )
-    if saved["state"]["epoch"] != epoch:
+    if epoch is not None and saved["state"]["epoch"] != epoch:
         raise LoaderError(
             "The checkpoint is from the middle of an epoch in which a shorter training loader had run out. Resume from "
             "the end of an epoch, or join the datasets with shardforge.mix."
