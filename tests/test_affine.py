@@ -93,6 +93,7 @@ def test_a_matrix_that_points_far_outside_gives_the_fill(interpolation):
 
 
 def test_draws_follow_torchvisions_distribution():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     options = {"degrees": 40, "translate": (0.1, 0.3), "scale": (0.5, 2), "shear": (-10, 30, 0, 15)}
     ours, reference, image = T.RandomAffine(**options), v2.RandomAffine(**options), torch.empty(3, 50, 80)

@@ -28,6 +28,7 @@ def a_batch(count=5, dtype=torch.float32):
 @pytest.mark.parametrize("count", [1, 5])
 @pytest.mark.parametrize("name", ["MixUp", "CutMix"])
 def test_mixing_matches_torchvision(name, count):
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     ours, theirs, batch = getattr(T, name)(num_classes=7), getattr(v2, name)(num_classes=7), a_batch(count)
     for seed in range(10):
         if name == "MixUp":
@@ -47,6 +48,7 @@ def assert_same_distributions(ours, theirs):
 
 
 def test_draws_follow_torchvisions_distributions():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     image, seeds = torch.empty(3, 50, 80), range(1500)
     mixup, cutmix = v2.MixUp(alpha=0.4), v2.CutMix(alpha=0.4)
@@ -58,6 +60,7 @@ def test_draws_follow_torchvisions_distributions():
 
 @pytest.mark.parametrize("size", [(50, 80), (12, 200)])
 def test_erased_rectangles_follow_torchvisions_distribution(size):
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     reference, sizes = v2.RandomErasing(), torch.tensor([size] * 2000)
     drawn = (reference.make_params([torch.empty(3, *size)]) for _ in sizes)

@@ -65,6 +65,7 @@ def test_blur_is_torchvisions(kernel_size, sigma):
 
 
 def test_blur_draws_its_sigma_unless_there_is_only_one():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     theirs = [v2.GaussianBlur(3).make_params([])["sigma"][0] for _ in range(1000)]
     assert ks_2samp([T.GaussianBlur(3).draw(Rng(n)) for n in range(1000)], theirs).pvalue > 0.001
@@ -111,6 +112,7 @@ def assert_same_amounts(ours, theirs):
 
 
 def test_jitter_draws_as_torchvision_does():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     options = (1.5, (0.2, 0.9), 0.4, 0.1)
     step, reference = T.ColorJitter(*options), v2.ColorJitter(*options)
@@ -121,6 +123,7 @@ def test_jitter_draws_as_torchvision_does():
 
 
 def test_distortion_draws_as_torchvision_does():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     torch.manual_seed(0)
     step, reference = T.RandomPhotometricDistort(p=0.7), v2.RandomPhotometricDistort(p=0.7)
     ours, channels = zip(*(step.draw(Rng(n)) for n in range(2400)))

@@ -42,7 +42,10 @@ FILES = {
 
 
 def opencv_pixels(data):
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    if pixels is None and cv2.__version__.startswith("4."):
+        pytest.skip("this OpenCV, which is only the reference here, cannot read the format")
+    return pixels[..., ::-1]
 
 
 def srgb_of_lab(lab):

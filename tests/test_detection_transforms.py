@@ -39,6 +39,7 @@ def sample(boxes=BOXES):
 
 
 def test_scale_jitter():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     ours = [T.ScaleJitter((300, 120)).draw(SIZE, Rng(n))[0].size for n in range(DRAWS)]
     assert_same_distribution(ours, [each["size"] for each in torchvision_draws(v2.ScaleJitter((300, 120)))])
     expected = v2.ScaleJitter((300, 120), (0.75, 0.75))(Image.fromarray(sample().image))
@@ -46,6 +47,7 @@ def test_scale_jitter():
 
 
 def test_zoom_out():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     borders = [T.RandomZoomOut(p=1).draw(SIZE, Rng(n))[0] for n in range(DRAWS)]
     ours = [(each.left, each.top, each.right, each.bottom) for each in borders]
     assert_same_distribution(ours, [each["padding"] for each in torchvision_draws(v2.RandomZoomOut())])
@@ -58,6 +60,7 @@ def test_zoom_out():
 
 
 def test_iou_crop_draws_as_torchvision_does():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     ours = [T.RandomIoUCrop().draw(SIZE, BOXES, Rng(n)) for n in range(DRAWS)]
     theirs = torchvision_draws(v2.RandomIoUCrop())
     assert ours.count(None) / DRAWS == pytest.approx(sum(not each for each in theirs) / DRAWS, abs=0.05)
@@ -68,6 +71,7 @@ def test_iou_crop_draws_as_torchvision_does():
 
 
 def test_iou_crop_gives_torchvisions_result_for_the_same_draw():
+    pytest.importorskip("torchvision", "0.21")  # For make_params
     step, reference = T.RandomIoUCrop(sampler_options=[0.1]), v2.RandomIoUCrop()
     for seed in range(10):
         crop, kept = step.draw(SIZE, BOXES, Rng(seed))
