@@ -45,9 +45,14 @@ def subroutine(function: Callable[..., Any], **flags: bool) -> Callable[..., Any
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **flags)(function)
 
 
+def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a subroutine that makes no array. It is spared reference counting, whose atomic operations are slow."""
+    return subroutine(function, _nrt=False)
+
+
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a subroutine that is too small or too hot to be worth a call."""
-    return subroutine(function, forceinline=True)
+    """Mark a leaf that is too small or too hot to be worth a call."""
+    return subroutine(function, forceinline=True, _nrt=False)
 
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any, span: Any) -> Any:

@@ -126,15 +126,23 @@ def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
     return types.void(array, types.intp, _lanes), generate
 
 
-@intrinsic
-def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
-    """Write 128 bytes from a flat index: for each lane, the four of `first` and then the four of `second`."""
+def _pair_store(stored: Any) -> Any:
+    @intrinsic
+    def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+        """Write to bytes from a flat index: for each lane, that of `first` and then that of `second`."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pairs = _shuffle(builder, args[2], args[3], (lane + side for lane in range(LANES) for side in (0, LANES)))
-        builder.store(pairs, address(context, builder, array, args[0], args[1], pairs.type, 8 * LANES), 1)
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            picks = (lane + side for lane in range(LANES) for side in (0, LANES))
+            pairs = _shuffle(builder, builder.trunc(args[2], stored), builder.trunc(args[3], stored), picks)
+            size = 2 * LANES * stored.element.width // 8
+            builder.store(pairs, address(context, builder, array, args[0], args[1], pairs.type, size), 1)
 
-    return types.void(array, types.intp, _lanes, _lanes), generate
+        return types.void(array, types.intp, _lanes, _lanes), generate
+
+    return store_pairs
+
+
+store_byte_pairs, store_word_pairs = _pair_store(_BYTES), _pair_store(_INTS)
 
 
 @intrinsic

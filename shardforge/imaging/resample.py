@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from shardforge.imaging.axis import Axis
-from shardforge.imaging.jit import array_of, kernel, subroutine
+from shardforge.imaging.jit import array_of, kernel, leaf, subroutine
 from shardforge.imaging.lanes import (
     LANES,
     clamp_to_byte,
@@ -120,7 +120,7 @@ def _taps(span: Any, axis: Any, radius: int, available: int) -> np.ndarray:
     return taps
 
 
-@subroutine
+@leaf
 def _resample_strip(
     source: np.ndarray, top: int, taps: np.ndarray, flipped: int, scratch: Any, ring: np.ndarray, slot: int
 ) -> None:
@@ -161,7 +161,7 @@ def _resample_strip(
             store(ring, at + 2 * pitch, pixels >> 16)
 
 
-@subroutine
+@leaf
 def _paint(out: np.ndarray, start: int, stop: int, colour: Any, form: Any) -> None:
     channels = (splat(colour[0]), splat(colour[1]), splat(colour[2]))
     for pixel in range(start, stop, LANES):
@@ -183,6 +183,7 @@ def _resample(
     plane, zero = width * height if planar else 0, np.float32(0)
     gain = (np.float32(gain[0]), np.float32(gain[1]), np.float32(gain[2]))
     form = (as_float, plane, gain, (np.float32(offset[0]), np.float32(offset[1]), np.float32(offset[2])))
+    black = (np.int64(0), np.int64(0), np.int64(0))
     blank = (as_float, plane, gain, (zero, zero, zero))
     count, flip_x, _, _, _, left, canvas_width = x
     rows, flip_y, _, _, _, top, canvas_height = y
@@ -193,7 +194,7 @@ def _resample(
             covered = top <= row < top + rows
             _paint(out, at, at + (left if covered else canvas_width), fill, form)
             _paint(out, at + (left + count if covered else canvas_width), at + canvas_width, fill, form)
-        _paint(out, at + (canvas_width if row < canvas_height else 0), at + width, (0, 0, 0), blank)
+        _paint(out, at + (canvas_width if row < canvas_height else 0), at + width, black, blank)
     if count == 0 or rows == 0:
         return
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from shardforge.imaging import jpeg_segments
-from shardforge.imaging.jit import array_of, kernel, subroutine
+from shardforge.imaging.jit import array_of, kernel, leaf, subroutine
 from shardforge.imaging.jpeg.bits import SLACK, unstuff
 from shardforge.imaging.jpeg.colour import GUTTER, RING_ROWS, row_start, write_row
 from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES, POSITIONS, TABLES_SHAPE, read_mcus, read_tables
@@ -68,7 +68,7 @@ def _coefficients_for(mcus: int, fields: np.ndarray) -> np.ndarray:
 @kernel(array_of(types.uint8), array_of(types.int64, writable=True))
 def _find_points(data: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, int]:
     """Return the seek points and the index after the last coded byte, or -1 for that if the scan is invalid."""
-    tables = np.empty(TABLES_SHAPE, np.int32)
+    tables = np.empty(TABLES_SHAPE, np.int64)
     if not (is_sound(fields, len(data) - SLACK) and read_tables(data, fields, tables)):
         return np.empty(0, np.int64), -1
     columns, rows, per_row = grid(fields)
@@ -100,7 +100,7 @@ def _find_points(data: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, int]
     return points, unstuff(data, at, stop, stream, (bit + 7) // 8 - done)[0]
 
 
-@subroutine
+@leaf
 def _little_endian(data: np.ndarray, at: int, size: int) -> int:
     value = 0
     for byte in range(size):
@@ -113,7 +113,7 @@ def _decode_region(data: np.ndarray, width: int, height: int, left: int, top: in
     footer_at = len(data) - _FOOTER_BYTES
     if footer_at < 0:
         return False
-    fields, tables = np.empty(FIELDS, np.int64), np.empty(TABLES_SHAPE, np.int32)
+    fields, tables = np.empty(FIELDS, np.int64), np.empty(TABLES_SHAPE, np.int64)
     for field in range(FIELDS):
         fields[field] = _little_endian(data, footer_at + 4 * field, np.int64(4))
     if not (is_sound(fields, footer_at) and read_tables(data, fields, tables)):

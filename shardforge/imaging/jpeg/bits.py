@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from shardforge.imaging.jit import address, subroutine
+from shardforge.imaging.jit import address, leaf
 
 SLACK = 32
 _WORD = ir.IntType(64)
@@ -50,7 +50,7 @@ def _copy_chunk(typing: Any, source: Any, start: Any, target: Any, at: Any) -> A
     return types.int64(source, types.int64, target, types.int64), generate
 
 
-@subroutine
+@leaf
 def unstuff(source: np.ndarray, start: int, stop: int, target: np.ndarray, most: int) -> tuple[int, int]:
     """Copy up to `most` bytes of coded data, without restart markers and the zero after each 0xFF.
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from shardforge.imaging.jit import inlined, subroutine
+from shardforge.imaging.jit import inlined, leaf
 from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, HEIGHT, WIDTH
-from shardforge.imaging.lanes import LANES, clamp_to_byte, load, store, store_pixels
+from shardforge.imaging.lanes import LANES, clamp_to_byte, load, store, store_byte_pairs, store_pixels
 
 # `planes` is uint8 [3, RING_ROWS + 1, length]. Each component's rows pass through a ring, and the last row takes
 # upsampled chroma. A row's samples start at GUTTER, which leaves room for a copy of the first.
@@ -24,36 +24,39 @@ def _blend(planes: np.ndarray, near: int, far: int, x: int) -> Any:
     return load(planes, near + x) * 3 + load(planes, far + x)
 
 
-@subroutine
+@leaf
 def _upsample(planes: np.ndarray, component: int, y: int, width: int, fields: np.ndarray) -> int:
     """Return the flat index of `width` samples of chroma for row `y`. Each is 3 parts its own to 1 of a neighbour's."""
-    across, down, flat = fields[ACROSS], fields[DOWN], planes.reshape(-1)
-    near = far = row_start(planes, component, y // down)
+    across, down = fields[ACROSS], fields[DOWN]
+    near_row = far_row = y // down
+    near = row_start(planes, component, near_row)
     if across * down == 1:
         return near
     out = row_start(planes, component, RING_ROWS - 1) + planes.shape[2]
     if max(across, down) > 2 or (across == 2 and fields[WIDTH] <= 4):
         for x in range(width):
-            flat[out + x] = flat[near + x // across]
+            planes[component, RING_ROWS, GUTTER + x] = planes[component, near_row % RING_ROWS, GUTTER + x // across]
         return out
     if down == 2:
-        far = row_start(planes, component, min(max(y // 2 + (1 if y & 1 else -1), 0), (fields[HEIGHT] - 1) // 2))
+        far_row = min(max(near_row + (1 if y & 1 else -1), 0), (fields[HEIGHT] - 1) // 2)
+    far = row_start(planes, component, far_row)
     if across == 1:
         for x in range(0, width, LANES):
             store(planes, out + x, (_blend(planes, near, far, x) + (1 + (y & 1))) >> 2)
         return out
-    count, pairs = (width + 1) // 2, flat.view(np.int16)
-    for start in (near, far):
-        flat[start - 1], flat[start + count] = flat[start], flat[start + count - 1]
+    count = (width + 1) // 2
+    for row in (near_row % RING_ROWS, far_row % RING_ROWS):
+        planes[component, row, GUTTER - 1] = planes[component, row, GUTTER]
+        planes[component, row, GUTTER + count] = planes[component, row, GUTTER + count - 1]
     left_bias, right_bias = (8, 7) if down == 2 else (4, 8)
     for x in range(0, count, LANES):
         own = _blend(planes, near, far, x) * 3
         left = (own + _blend(planes, near, far, x - 1) + left_bias) >> 4
-        store(pairs, out // 2 + x, left | (own + _blend(planes, near, far, x + 1) + right_bias) >> 4 << 8)
+        store_byte_pairs(planes, out + 2 * x, left, (own + _blend(planes, near, far, x + 1) + right_bias) >> 4)
     return out
 
 
-@subroutine
+@leaf
 def write_row(
     planes: np.ndarray, y: int, skipped: int, decoded: int, fields: np.ndarray, out: np.ndarray, row: int
 ) -> None:

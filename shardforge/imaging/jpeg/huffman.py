@@ -1,8 +1,11 @@
-"""From a baseline JPEG's bit stream to coefficients, starting at any MCU."""
+"""From a baseline JPEG's bit stream to coefficients, starting at any MCU.
+
+Each look-up must wait for the one before it, so the tables decode two symbols at once wherever both fit.
+"""
 
 import numpy as np
 
-from shardforge.imaging.jit import inlined, subroutine
+from shardforge.imaging.jit import inlined, leaf
 from shardforge.imaging.jpeg.bits import SLACK, shift_down, word_at
 from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, MAX_LUMA_BLOCKS, RESTART_INTERVAL, TABLES
 from shardforge.imaging.lanes import LANES
@@ -13,23 +16,40 @@ POSITIONS = 65
 # No MCU reads more than this, whatever its bytes are.
 MAX_MCU_BYTES = (MAX_LUMA_BLOCKS + 2) * 64 * 4 + SLACK
 
-# A decoding table is one row: entries for the short codes, the bound and offset of each code length, then the symbols.
+# A decoding table is one int64 row: entries for the short codes, the bound and offset of each code length, then an
+# entry for each symbol. The last row is scratch.
 _FAST_BITS = 10
 _BOUNDS = 1 << _FAST_BITS
 _OFFSETS = _BOUNDS + 17
 _SYMBOLS = _OFFSETS + 17
-TABLES_SHAPE = (6, _SYMBOLS + 256)
+TABLES_SHAPE = (7, _SYMBOLS + 256)
+_SCRATCH = 6
+
+# An entry's low byte counts all the bits that it takes. Above that are the bits that its first symbol takes, how far
+# each symbol moves the zigzag position, a mask for the last symbol's value, and the first symbol's value. A lone symbol
+# is both first and last, and has the length of its code in place of that value.
+_FIRST_BITS, _FIRST_MOVE, _LAST_MOVE, _LAST_MASK, _FIRST_VALUE = 8, 16, 24, 32, 48
+_END_OF_BLOCK = 64
 
 
-@subroutine
+@inlined
+def _last_value(bits: int, entry: int) -> int:
+    mask = entry >> _LAST_MASK & 0xFFFF
+    value = shift_down(bits, -entry) & mask
+    return value - (mask & (2 * value - mask) >> 63)
+
+
+@inlined
+def _shares_tables(fields: np.ndarray) -> bool:
+    """Whether both chroma components use the same codes, as they nearly always do."""
+    return fields[TABLES + 3] == fields[TABLES + 6] and fields[TABLES + 4] == fields[TABLES + 7]
+
+
+@leaf
 def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> bool:
-    """Fill rows 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid.
-
-    An entry packs the bits that a symbol takes with its value, how far it moves the zigzag position, and a mask for
-    the value.
-    """
-    for row in range(2 * fields[COMPONENTS]):
-        start = fields[TABLES + row // 2 * 3 + row % 2]
+    """Fill rows 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid."""
+    for row in range(2 * min(fields[COMPONENTS], 3 - _shares_tables(fields))):
+        start, lone = fields[TABLES + row // 2 * 3 + row % 2], np.uintp(_SCRATCH if row % 2 else row)
         if start + 16 > len(data):
             return False
         code = count = filled = 0
@@ -39,40 +59,46 @@ def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> boo
                 return False
             tables[row, _OFFSETS + length] = count - code
             for index in range(count, count + number):
-                run, size = divmod(np.int64(data[start + 16 + index]), 16)
-                entry = length + size | (run + 1 if size or run == 15 else 64) << 8 | ((1 << size) - 1) << 16
-                tables[row, _SYMBOLS + index] = entry
-                for slot in range(np.uintp(filled), np.uintp(filled + (_BOUNDS >> length))):
-                    tables[row, slot] = entry
+                run, size = np.int64(data[start + 16 + index]) >> 4, np.int64(data[start + 16 + index]) & 15
+                entry = (length + size) * 257 | (run + 1 if size or run == 15 else _END_OF_BLOCK) << _FIRST_MOVE
+                tables[row, _SYMBOLS + index] = entry = entry | ((1 << size) - 1) << _LAST_MASK | length << _FIRST_VALUE
+                for slot in range(filled, filled + (_BOUNDS >> length)):
+                    tables[lone, np.uintp(slot)] = entry
                 filled += _BOUNDS >> length
             code, count = code + number, count + number
             tables[row, _BOUNDS + length] = code
             code <<= 1
-        for index in range(filled, _BOUNDS):
-            tables[row, index] = 0
+        for slot in range(filled, _BOUNDS):
+            tables[lone, np.uintp(slot)] = 0
+        for slot in range(_BOUNDS * (row % 2)):
+            entry = tables[lone, np.uintp(slot)]
+            taken = entry & 255
+            second = tables[lone, np.uintp(slot << taken & _BOUNDS - 1)]
+            if entry and second and taken + (second >> _FIRST_VALUE) <= _FAST_BITS:
+                move, value = entry >> _FIRST_MOVE & 255, _last_value(slot << (64 - _FAST_BITS), entry)
+                if move != _END_OF_BLOCK:
+                    entry = taken * 257 + (second & 255) | move << _FIRST_MOVE | value << _FIRST_VALUE
+                    entry |= (second >> _FIRST_MOVE & 255) << _LAST_MOVE | second & 0xFFFF << _LAST_MASK
+            tables[np.uintp(row), np.uintp(slot)] = entry
     return True
 
 
 @inlined
-def _symbol(
-    stream: np.ndarray, tables: np.ndarray, row: int, bits: int, spare: int, at: int
-) -> tuple[int, int, int, int, int]:
-    """Read a symbol. Return its entry (0 if invalid) and value, then `bits`, their number and the next byte's index."""
-    entry = np.int64(tables[np.uintp(row), np.uintp(shift_down(bits, -_FAST_BITS))])
-    # At least 25 bits were left, so the look-up need not wait for this refill.
-    bits, at, spare = bits | shift_down(word_at(stream, at), spare), at + ((63 - spare) >> 3), spare | 56
+def _look_up(stream: np.ndarray, tables: np.ndarray, row: int, bits: int, spare: int, at: int) -> tuple[int, ...]:
+    """Return the entry for `bits` (0 if invalid), then those refilled, their number and the next byte's index."""
+    entry = tables[np.uintp(row), np.uintp(shift_down(bits, -_FAST_BITS))]
+    # At least 25 bits were left, so the look-up need not wait for the refill.
+    bits |= shift_down(word_at(stream, at), spare)
     if entry == 0:
         for length in range(_FAST_BITS + 1, 17):
             code = shift_down(bits, -length)
             if code < tables[np.uintp(row), _BOUNDS + length]:
                 entry = tables[np.uintp(row), np.uintp(_SYMBOLS + code + tables[np.uintp(row), _OFFSETS + length])]
                 break
-    mask = entry >> 16
-    value = shift_down(bits, -entry) & mask
-    return entry, value - (mask & (2 * value - mask) >> 63), bits << (entry & 63), spare - (entry & 63), at
+    return entry, bits, spare | 56, at + 7 - (spare >> 3)
 
 
-@subroutine
+@leaf
 def read_mcus(
     stream: np.ndarray,
     bit: int,
@@ -89,8 +115,7 @@ def read_mcus(
     Return the position after them, or -1 if they are invalid. `levels` carries each component's DC value along.
     """
     across, luma_blocks, interval = fields[ACROSS], fields[ACROSS] * fields[DOWN], fields[RESTART_INTERVAL]
-    blocks, row_length = luma_blocks + fields[COMPONENTS] - 1, coefficients.shape[1]
-    flat = coefficients.reshape(-1)
+    blocks, last_tables = luma_blocks + fields[COMPONENTS] - 1, 2 - _shares_tables(fields)
     until_restart = -first % interval if interval else -1
     bits, spare, at = word_at(stream, bit >> 3) << (bit & 7), 56 - (bit & 7), (bit >> 3) + 7
     for mcu in range(count):
@@ -98,22 +123,29 @@ def read_mcus(
             bits, spare, until_restart = bits << (spare & 7), spare & ~7, interval
             levels[0] = levels[1] = levels[2] = 0
         until_restart -= 1
-        row = offset = 0
+        next_row = offset = 0
         for block in range(blocks):
-            component = max(block - luma_blocks + 1, 0)
-            column = mcu if component else mcu * across + offset
-            start = row * row_length + column // LANES * (POSITIONS * LANES) + column % LANES
-            row, offset = (row + 1, 0) if component or offset == across - 1 else (row, offset + 1)
+            component, row = max(block - luma_blocks + 1, 0), np.uintp(next_row)
+            column, table = mcu if component else mcu * across + offset, 2 * min(component, last_tables)
+            start = (column & -LANES) * POSITIONS + (column & LANES - 1)
+            next_row, offset = (next_row + 1, 0) if component or offset == across - 1 else (next_row, offset + 1)
 
-            entry, value, bits, spare, at = _symbol(stream, tables, 2 * component, bits, spare, at)
-            levels[np.uintp(component)] = flat[np.uintp(start)] = levels[np.uintp(component)] + value
-            position = 0
+            entry, bits, spare, at = _look_up(stream, tables, table, bits, spare, at)
+            levels[np.uintp(component)] += _last_value(bits, entry)
+            coefficients[row, np.uintp(start)] = levels[np.uintp(component)]
+            middle = position = 0
             while position < 63:
                 if entry == 0:
                     return -1
-                entry, value, bits, spare, at = _symbol(stream, tables, 2 * component + 1, bits, spare, at)
-                position += entry >> 8 & 255
-                flat[np.uintp(start + min(position, 64) * LANES)] = value
+                bits, spare = bits << (entry & 63), spare - (entry & 255)
+                entry, bits, spare, at = _look_up(stream, tables, table + 1, bits, spare, at)
+                middle = position + (entry >> _FIRST_MOVE & 255)
+                position = middle + (entry >> _LAST_MOVE & 255)
+                coefficients[row, np.uintp(start + min(middle, 64) * LANES)] = entry >> _FIRST_VALUE
+                coefficients[row, np.uintp(start + min(position, 64) * LANES)] = _last_value(bits, entry)
+            # If the first of two symbols filled the block, the other was none: those bits are the next block's.
+            taken = (entry >> _FIRST_BITS if middle >= 63 else entry) & 63
+            bits, spare = bits << taken, spare - taken
         if 8 * at - spare > 8 * size:
             return -1
     return 8 * at - spare

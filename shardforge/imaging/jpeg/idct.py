@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from shardforge.imaging.jit import inlined, subroutine
+from shardforge.imaging.jit import inlined, leaf
 from shardforge.imaging.jpeg.huffman import POSITIONS
-from shardforge.imaging.lanes import LANES, clamp_to_byte, load, splat, store, store_pairs
+from shardforge.imaging.lanes import LANES, clamp_to_byte, load, splat, store, store_word_pairs
 
 _CONSTANT_BITS, _KEPT_BITS = 13, 2
 
@@ -57,7 +57,7 @@ def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
     return low | clamp_to_byte(c >> shift) << 16 | clamp_to_byte(d >> shift) << 24
 
 
-@subroutine
+@leaf
 def inverse_dct(
     coefficients: np.ndarray, start: int, blocks: int, steps: np.ndarray, work: np.ndarray, planes: np.ndarray, at: int
 ) -> None:
@@ -81,4 +81,4 @@ def inverse_dct(
             bias = np.int64(257 << (_CONSTANT_BITS + _KEPT_BITS + 2))
             a, b, c, d, e, f, g, h = _transform(work, row * 8 * LANES, np.int64(LANES), bias)
             index = at + row * planes.shape[2] + group * 8 * LANES
-            store_pairs(planes, index, _four_samples(a, b, c, d), _four_samples(e, f, g, h))
+            store_word_pairs(planes, index, _four_samples(a, b, c, d), _four_samples(e, f, g, h))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from shardforge.imaging import jpeg_segments as segments
-from shardforge.imaging.jit import subroutine
+from shardforge.imaging.jit import leaf
 
 # ACROSS and DOWN count the luma blocks in an MCU (minimum coded unit), which has one block of each chroma component.
 # TABLES is followed by three offsets for each component: of its DC, its AC and its quantisation table.
@@ -66,7 +66,7 @@ def _read_layout(data: bytes) -> np.ndarray | None:
     return np.array(fields + [0] * (FIELDS - len(fields)), np.int64)
 
 
-@subroutine
+@leaf
 def is_sound(fields: np.ndarray, size: int) -> bool:
     """Whether these fields, which may be anything, keep the kernels inside a file of `size` bytes."""
     for field in range(FIELDS):
@@ -84,7 +84,7 @@ def is_sound(fields: np.ndarray, size: int) -> bool:
     )
 
 
-@subroutine
+@leaf
 def grid(fields: np.ndarray) -> tuple[int, int, int]:
     """The MCUs in a row, the rows of MCUs, and the seek points in a row."""
     columns = -(-fields[WIDTH] // (8 * fields[ACROSS]))
