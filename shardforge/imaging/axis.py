@@ -19,10 +19,12 @@ class Axis:
 
     def window(self, offset: int, size: int) -> None:
         """Keep `size` positions from `offset`. Those outside the present output become padding."""
-        first = min(max(offset - self.padding, 0), self.count)
-        last = max(min(offset + size - self.padding, self.count), first)
-        self.start += self.step * (self.count - last if self.flipped else first)
-        self.padding = min(max(self.padding - offset, 0), size)
+        # This runs for every sample, and conditions are several times quicker than min and max.
+        count, first = self.count, offset - self.padding
+        last = 0 if first + size < 0 else first + size if first + size < count else count
+        self.padding = 0 if first > 0 else -first if -first < size else size
+        first = 0 if first < 0 else first if first < count else count
+        self.start += self.step * (count - last if self.flipped else first)
         self.count, self.size = last - first, size
 
     def flip(self) -> None:

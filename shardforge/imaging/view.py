@@ -28,7 +28,7 @@ class ImageView:
     `scaling` is set once the image has been normalised, and is applied when it is rendered as floats.
     """
 
-    __slots__ = ("_fill", "_filter", "_source", "_x", "_y", "scaling")
+    __slots__ = ("_fill", "_filter", "_source", "_x", "_y", "scaling", "size")
 
     def __init__(self, source: StoredImage | np.ndarray) -> None:
         self.scaling: Scaling | None = None
@@ -37,17 +37,14 @@ class ImageView:
     def replace(self, source: StoredImage | np.ndarray) -> None:
         """Start again from a stored image or from RGB uint8 [H,W,3] pixels."""
         if isinstance(source, StoredImage):
-            self._x, self._y = Axis(source.width), Axis(source.height)
+            self.size = Size(source.height, source.width)
         else:
             source = np.ascontiguousarray(source)
-            self._x, self._y = Axis(source.shape[1]), Axis(source.shape[0])
+            self.size = Size(*source.shape[:2])
+        self._y, self._x = Axis(self.size[0]), Axis(self.size[1])
         self._source = source
         self._filter: str | None = None
         self._fill = BLACK
-
-    @property
-    def size(self) -> Size:
-        return Size(self._y.size, self._x.size)
 
     @property
     def is_encoded(self) -> bool:
@@ -61,6 +58,7 @@ class ImageView:
     def crop(self, left: int, top: int, size: Size) -> None:
         self._x.window(left, size.width)
         self._y.window(top, size.height)
+        self.size = size
 
     def pad(self, left: int, top: int, size: Size, fill: Colour) -> None:
         if self._is_padded and fill != self._fill:
@@ -76,7 +74,7 @@ class ImageView:
             return
         if not self._can_merge_resize(size, interpolation):
             self.pixels()
-        self._filter = interpolation
+        self._filter, self.size = interpolation, size
         self._x.resize(size.width)
         self._y.resize(size.height)
 
