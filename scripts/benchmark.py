@@ -7,6 +7,7 @@ Each file in scripts/benchmarks registers its works. docs/performance.md gives t
 
 import argparse
 import importlib
+import json
 import pkgutil
 import tempfile
 from pathlib import Path
@@ -38,14 +39,19 @@ def main() -> None:
         "--workers", type=int, default=usable_cores(), help="threads for us, processes for a DataLoader"
     )
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--json", type=Path, help="add the rates to this file, for scripts/plot_benchmark.py")
     arguments = vars(parser.parse_args())
     if unknown := set(arguments["works"]) - WORKS.keys():
         parser.error(f"unknown work {min(unknown)!r}; choose from {', '.join(sorted(WORKS))}")
+    record = arguments.pop("json")
+    rates = json.loads(record.read_text()) if record and record.exists() else {}
     for name in arguments.pop("works") or sorted(WORKS):
         print(f"\n{name}: {WORKS[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             setting = Setting(scratch=Path(scratch), **arguments)
-            compare(WORKS[name](setting), setting)
+            rates[name] = compare(WORKS[name](setting), setting)
+        if record:
+            record.write_text(json.dumps(rates, indent=1))
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ def tiny_images(setting: Setting) -> Contenders:
     steps = transforms.Compose([transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), *STANDARDISE])
     return {
         "shardforge": ours(setting, url, 256),
+        "shardforge, num_workers=0": ours(replace(setting, workers=0), url, 256),
         **installed("FFCV (raw)", ffcv.tiny, setting, root / "train", 256),
         "torchvision ImageFolder + DataLoader": data_loader(setting, ImageFolder(root / "train", steps), 256),
     }

@@ -82,11 +82,22 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def _warm_page_cache(folder: Path) -> None:
+    """A system may drop one contender's files from memory while the others run."""
+    buffer = bytearray(1 << 20)
+    for path in folder.rglob("*"):
+        if not path.is_symlink() and path.is_file():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+
 def compare(contenders: Contenders, setting: Setting) -> dict[str, float]:
     """Print and return each contender's median rate, with the first one's lead over it and its range across epochs."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + setting.epochs):
         for name, run_epoch in contenders.items():
+            _warm_page_cache(setting.scratch)
             started = time.perf_counter()
             delivered = run_epoch()
             count = delivered if isinstance(delivered, int) else sum(map(len, delivered))

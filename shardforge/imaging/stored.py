@@ -1,6 +1,7 @@
 """Images as shards hold them: how each is encoded, and how a region of it is decoded."""
 
 import struct
+import threading
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -10,12 +11,23 @@ import simplejpeg
 
 from shardforge.errors import ImageError
 from shardforge.imaging import jpeg_segments, seekable
+from shardforge.imaging.buffers import BufferPool
 from shardforge.imaging.decode import Picture
 
 MAX_JPEG_SIDE = 65500
 # Photographs shrink by about half as PNG, and then decode several times slower than as JPEG. Drawings shrink far more.
 _PNG_WORTH_IT = 4
 _PNG_TRIAL_ROWS = 32
+# The allocator maps fresh pages for larger regions than this, and touching them costs a sixth of the decoding.
+_POOLED_PIXELS = 1 << 20
+
+
+class _OwnedByThread(threading.local):
+    def __init__(self) -> None:
+        self.buffers = BufferPool(spares_per_size=1)
+
+
+_own = _OwnedByThread()
 
 
 class Codec(IntEnum):
@@ -45,7 +57,8 @@ class StoredImage(NamedTuple):
         data, codec, width, height, name = self
         try:
             if codec == Codec.SEEKABLE_JPEG:
-                pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+                shape = bottom - top, right - left, 3
+                pixels = (_own.buffers.empty if shape[0] * shape[1] > _POOLED_PIXELS else np.empty)(shape, np.uint8)
                 seekable.decode_region(data, width, height, left, top, pixels)
                 return pixels, (left, top)
             if (pixels := self._decode_whole()).shape == (height, width, 3):

@@ -17,6 +17,7 @@ Matrix = tuple[float, float, float, float, float, float]
 
 _FRACTION_BITS = 16
 _MARGIN = 2
+_STRIP = 32
 _OUTSIDE = -(1 << 61)
 
 
@@ -110,6 +111,40 @@ def _pick_plane(
                     out[np.uintp(at + byte)] = fill[byte]
 
 
+@subroutine
+def _pick_mask(plane: np.ndarray, size: Any, rows: np.ndarray, columns: np.ndarray, fill: Any, out: np.ndarray) -> None:
+    """Most of a mask equals the fill, so each row is sampled only between the strips that can reach the rest."""
+    (height, width), count = size, len(columns)
+    used_columns, top, bottom = np.zeros(width, np.uint8), height, 0
+    for y in range(height):
+        used = np.uint8(0)
+        for x in range(width):
+            differs = np.uint8(plane[np.uintp(y * width + x)] ^ fill)
+            used_columns[x], used = used_columns[x] | differs, np.uint8(used | differs)
+        top, bottom = (min(top, y), y + 1) if used else (top, bottom)
+    left, right = width, 0
+    for x in range(width):
+        left, right = (min(left, x), x + 1) if used_columns[x] else (left, right)
+    lows, highs = columns[::_STRIP].copy(), columns[::_STRIP].copy()
+    for column in range(count):
+        for axis in range(2):
+            lows[column // _STRIP, axis] = min(lows[column // _STRIP, axis], columns[column, axis])
+            highs[column // _STRIP, axis] = max(highs[column // _STRIP, axis], columns[column, axis])
+    out[: len(rows) * count] = fill
+    for row in range(len(rows)):
+        start, stop = count, 0
+        for strip in range(len(lows)):
+            if (
+                (highs[strip, 0] + rows[row, 0]) >> _FRACTION_BITS >= left
+                and (lows[strip, 0] + rows[row, 0]) >> _FRACTION_BITS < right
+                and (highs[strip, 1] + rows[row, 1]) >> _FRACTION_BITS >= top
+                and (lows[strip, 1] + rows[row, 1]) >> _FRACTION_BITS < bottom
+            ):
+                start, stop = min(start, strip * _STRIP), (strip + 1) * _STRIP
+        if start < stop:
+            _pick_plane(plane, size, rows[row : row + 1], columns[start:stop], (fill,), out[row * count + start :])
+
+
 @kernel(array_of(types.uint8, 4), _POSITIONS, _POSITIONS, _BYTES, array_of(types.uint8, writable=True))
 def _pick(source: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.ndarray, out: np.ndarray) -> None:
     count, height, width, depth = source.shape
@@ -119,7 +154,7 @@ def _pick(source: np.ndarray, rows: np.ndarray, columns: np.ndarray, fill: np.nd
         if depth == 3:
             _pick_plane(plane, (height, width), rows, columns, (fill[0], fill[1], fill[2]), target)
         elif depth == 1:
-            _pick_plane(plane, (height, width), rows, columns, (fill[0],), target)
+            _pick_mask(plane, (height, width), rows, columns, fill[0], target)
         else:
             _pick_plane(plane, (height, width), rows, columns, fill, target)
 
