@@ -38,6 +38,7 @@ class Workers:
         self._has_work, self._has_result = threading.Condition(self._lock), threading.Condition(self._lock)
         self._tickets: list[Ticket] = []
         self._is_closed = False
+        self._busy, self._allowed = 0, count
         self._threads = [OwnedThread(self._serve, f"shardforge-{n}", self._stop) for n in range(count)]
         _running.add(self)
         for thread in self._threads:
@@ -56,12 +57,22 @@ class Workers:
             ticket.helpers += 1
             self._stats.measure(self._help, ticket)
         with self._lock:
+            self._keep_pace(ticket)
             self._has_result.wait_for(lambda: ticket.is_done or self._is_closed)
         if self._is_closed:
             raise LoaderError("The loader was closed in the middle of this pass.")
         if ticket.errors:
             raise ticket.errors[min(ticket.errors)]
         return ticket.results
+
+    def _keep_pace(self, wanted: Ticket) -> None:
+        """Let only as many threads work as keep up with the caller. Each further one slows it, in the GIL's queue."""
+        unfinished, before = len(self._tickets), self._allowed
+        if not wanted.is_done:
+            self._allowed = min(2 * before, len(self._threads))
+        elif unfinished != 1:
+            self._allowed = min(max(before + (1 if unfinished else -1), 1), len(self._threads))
+        self._has_work.notify(max(self._allowed - before, 0))
 
     def close(self) -> None:
         """Stop after the calls in progress, and wait for the threads to end."""
@@ -80,13 +91,16 @@ class Workers:
         while ticket := self._claim():
             self._stats.measure(self._help, ticket)
             del ticket  # An idle thread must not keep a batch's memory from being used again.
+            with self._lock:
+                self._busy -= 1
 
     def _claim(self) -> Ticket | None:
         with self._lock:
             while not self._is_closed:
                 for ticket in self._tickets:
-                    if ticket.is_open:
+                    if ticket.is_open and self._busy < self._allowed:
                         ticket.helpers += 1
+                        self._busy += 1
                         return ticket
                 self._has_work.wait()
         return None
@@ -123,7 +137,7 @@ class Workers:
                 self._has_result.notify_all()
             else:
                 ticket.unclaimed, ticket.results, ticket.is_open = enumerate(arguments), [None] * len(arguments), True
-                self._has_work.notify(len(arguments) - 1)
+                self._has_work.notify(max(min(len(arguments) - 1, self._allowed - self._busy), 0))
 
 
 @atexit.register
