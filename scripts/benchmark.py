@@ -8,6 +8,7 @@ Each file in scripts/benchmarks registers its works. docs/performance.md gives t
 import argparse
 import importlib
 import json
+import multiprocessing
 import pkgutil
 import tempfile
 from pathlib import Path
@@ -44,14 +45,23 @@ def main() -> None:
     if unknown := set(arguments["works"]) - WORKS.keys():
         parser.error(f"unknown work {min(unknown)!r}; choose from {', '.join(sorted(WORKS))}")
     record = arguments.pop("json")
-    rates = json.loads(record.read_text()) if record and record.exists() else {}
     for name in arguments.pop("works") or sorted(WORKS):
         print(f"\n{name}: {WORKS[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            setting = Setting(scratch=Path(scratch), **arguments)
-            rates[name] = compare(WORKS[name](setting), setting)
-        if record:
-            record.write_text(json.dumps(rates, indent=1))
+        # A process each: FFCV marks one of Numba's shared types read-only, which breaks kernels compiled after it.
+        process = multiprocessing.get_context("fork").Process(target=run, args=(name, arguments, record))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"The work {name} failed.")
+
+
+def run(name: str, arguments: dict, record: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        setting = Setting(scratch=Path(scratch), **arguments)
+        rates = compare(WORKS[name](setting), setting)
+    if record:
+        earlier = json.loads(record.read_text()) if record.exists() else {}
+        record.write_text(json.dumps(earlier | {name: rates}, indent=1))
 
 
 if __name__ == "__main__":
