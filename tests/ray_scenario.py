@@ -99,6 +99,9 @@ def main(folder):
         build("on ray", {"type": "Mark"}, "--executor=ray")
 
         ray.init(cluster.address)
+        deadline = time.monotonic() + 120  # The build can end before Ray's health check has given up on the node.
+        while all(node["Alive"] for node in ray.nodes()) and time.monotonic() < deadline:
+            time.sleep(0.2)
         results["alive"] = sorted(node["Alive"] for node in ray.nodes())
         results["has files"] = ray.get(ray.remote(lambda: bool(importlib.util.find_spec("my_steps"))).remote())
         build("lacking", {"type": "OnWorkers", "action": "read"}, "--executor=ray", "--skip-bad", "--max-bad-share=1")
