@@ -10,6 +10,7 @@ from shardforge.collate.extras import as_tensor_if_numeric
 from shardforge.collate.images import OnDevice, Stacker
 from shardforge.errors import TransformError
 from shardforge.imaging.view import Size
+from shardforge.imaging.warp import IDENTITY
 from shardforge.options import options
 from shardforge.registry import COLLATES, register
 from shardforge.structures import DataSample
@@ -63,7 +64,7 @@ def with_origins(
             "image_id": sample.get("img_id"),
             "orig_size": tuple(sample.get("ori_shape", size)),
             "size": tuple(size),
-            "from_original": sample.get("from_original", (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)),
+            "from_original": sample.get("from_original", IDENTITY),
             "first_label": first_label,
         }
         for sample, size in zip(samples, sizes)

@@ -18,12 +18,12 @@ from shardforge.compiler.state import UNKNOWN
 from shardforge.errors import BuildError, ImageError, MissingFileError, ShardforgeError, SourceError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.stored import Codec, StoredImage, encode_jpeg, encode_lossless
+from shardforge.imaging.warp import IDENTITY
 from shardforge.shards.writer import PackedSample, pack_sample
 from shardforge.sources import Entry
 from shardforge.structures import DataSample, InstanceData, RunLengthMasks
 from shardforge.transforms import Compose
 from shardforge.transforms.base import deterministic_run
-from shardforge.transforms.moves import IDENTITY
 from shardforge.transforms.scene import Scene
 
 _EVALUATED = ("gt_instances", "ignored_instances")

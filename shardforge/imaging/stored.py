@@ -1,6 +1,5 @@
 """Images as shards hold them: how each is encoded, and how a region of it is decoded."""
 
-import struct
 import threading
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ MAX_JPEG_SIDE = 65500
 # Photographs shrink by about half as PNG, and then decode several times slower than as JPEG. Drawings shrink far more.
 _PNG_WORTH_IT = 4
 _PNG_TRIAL_ROWS = 32
-# The allocator maps fresh pages for larger regions than this, and touching them costs a sixth of the decoding.
+# The allocator maps fresh pages for larger regions than this, and each must be faulted in and zeroed.
 _POOLED_PIXELS = 1 << 20
 
 
@@ -64,7 +63,7 @@ class StoredImage(NamedTuple):
             if (pixels := self._decode_whole()).shape == (height, width, 3):
                 return pixels, (0, 0)
             raise ValueError(f"it is not {width}×{height} pixels, as the index says")
-        except (ValueError, struct.error, cv2.error) as error:
+        except (ValueError, cv2.error) as error:
             raise ImageError(f"{name} cannot be decoded: {error}. Build the dataset again.") from None
 
     def _decode_whole(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from shardforge.imaging.resample import Colour
 
 # (a, b, c, d, e, f) sends (x, y) to (a·x + b·y + c, d·x + e·y + f).
 Matrix = tuple[float, float, float, float, float, float]
+IDENTITY: Matrix = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 _FRACTION_BITS = 16
 _MARGIN = 2
@@ -32,7 +33,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def identity(cls, size: tuple[int, int]) -> "Grid":
-        return cls.affine((1.0, 0.0, 0.0, 0.0, 1.0, 0.0), size)
+        return cls.affine(IDENTITY, size)
 
     @classmethod
     def affine(cls, inverse: Matrix, size: tuple[int, int]) -> "Grid":

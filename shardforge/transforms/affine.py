@@ -7,10 +7,11 @@ from typing import Annotated
 from pydantic import Field
 
 from shardforge.imaging.view import Size
+from shardforge.imaging.warp import IDENTITY
 from shardforge.options import Positive, Probability, Range, options
 from shardforge.registry import register
 from shardforge.transforms.base import Geometric, Random
-from shardforge.transforms.moves import IDENTITY, Affine, Matrix, Move
+from shardforge.transforms.moves import Affine, Matrix, Move
 from shardforge.transforms.parameters import Fill, WarpInterpolation, either_side
 from shardforge.transforms.rng import Rng
 

@@ -15,8 +15,6 @@ from shardforge.imaging.resample import FILTER_RADII, Colour
 from shardforge.imaging.view import BLACK, ImageView, Size
 from shardforge.imaging.warp import Grid, Matrix, warp_image
 
-IDENTITY: Matrix = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 WarpInterpolation = Literal["nearest", "bilinear", "bicubic"]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]

@@ -11,9 +11,10 @@ import numpy as np
 from shardforge.errors import TransformError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.imaging.view import ImageView, Size, as_pixels
+from shardforge.imaging.warp import IDENTITY
 from shardforge.structures import DataSample, InstanceData, RunLengthMasks
 from shardforge.transforms.maps import move_map, move_masks
-from shardforge.transforms.moves import IDENTITY, Flip, Move, chain
+from shardforge.transforms.moves import Flip, Move, chain
 from shardforge.transforms.points import move_points
 from shardforge.transforms.spatial_fields import check_spatial_fields, is_map, map_fill
 
