@@ -28,7 +28,7 @@ from support import RECIPES, SAMPLE_DATA, encoded, keys_of, levels, photo
 
 import shardforge
 from shardforge.errors import LoaderError, ShardforgeError
-from shardforge.sources.voc_split_file import read_split
+from shardforge.sources.matching.voc_split_file import read_split
 
 PLAIN = {"Willow": plain_willow, "VocKeypoints": plain_voc}
 

@@ -5,7 +5,7 @@ import pkgutil
 
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 __all__ = ["BadEntry", "Catalog", "Entry", "Source"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from shardforge.errors import MissingFileError, RecipeError, ShardforgeError, SourceError, suggest
 from shardforge.registry import REGISTRY, SOURCES
 from shardforge.sources.base import BadEntry
-from shardforge.sources.keypoint_objects import KeypointObject
+from shardforge.sources.matching.base import KeypointObject
 from shardforge.tools.layouts import find_layouts
 from shardforge.tools.layouts.base import Layout, Options, Tree
 from shardforge.tools.recipe_draft import draft

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from shardforge.errors import ShardforgeError
-from shardforge.sources.voc_xml import read_annotation
+from shardforge.sources.voc.annotation import read_annotation
 from shardforge.tools.layouts.base import SPLITS, Layout, Options, Relative, Tree, by_split, places, probes, split_in
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from shardforge.errors import ShardforgeError, SourceError
 from shardforge.sources.files import find_files
 from shardforge.sources.values import read_lines
-from shardforge.sources.yolo_data import DataFile
+from shardforge.sources.yolo.data_file import DataFile
 from shardforge.tools.layouts.base import SPLITS, Layout, Options, Relative, Tree, by_split, places, probes, split_in
 
 _BOX_VALUES = 5

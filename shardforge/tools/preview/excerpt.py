@@ -9,7 +9,7 @@ from pathlib import Path
 from shardforge.compiler.build import build
 from shardforge.compiler.recipe import Recipe
 from shardforge.sources import Catalog, Entry, Source
-from shardforge.sources.keypoint_objects import KeypointObject
+from shardforge.sources.matching.base import KeypointObject
 from shardforge.tools.text import some
 
 # More than are shown, since offline steps may drop some, and Mosaic and pairs need others to draw from.

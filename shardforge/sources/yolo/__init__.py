@@ -17,8 +17,8 @@ from shardforge.sources.files import IMAGE_EXTENSIONS, ImageFinder, Stems, desce
 from shardforge.sources.objects import categories_of
 from shardforge.sources.orientation import Exif
 from shardforge.sources.values import ClassNames, class_names, read_lines
-from shardforge.sources.yolo_data import DataFile
-from shardforge.sources.yolo_labels import YoloImage, YoloRules
+from shardforge.sources.yolo.data_file import DataFile
+from shardforge.sources.yolo.labels import YoloImage, YoloRules
 
 _CLASS_LISTS = ("classes.txt", "obj.names")
 

@@ -19,7 +19,7 @@ from shardforge.sources.label_maps import IGNORED, Coding, MaskedImage
 from shardforge.sources.objects import categories_of
 from shardforge.sources.orientation import Exif
 from shardforge.sources.values import ClassNames, class_name, class_names, read_lines
-from shardforge.sources.voc_xml import Difficult, VocImage, VocRules, object_name, read_annotation
+from shardforge.sources.voc.annotation import Difficult, VocImage, VocRules, object_name, read_annotation
 
 _SEGMENTATION_CLASSES = [
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

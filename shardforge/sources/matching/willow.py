@@ -11,7 +11,7 @@ from shardforge.errors import MissingFileError, SourceError
 from shardforge.options import Whole, options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, key_prefix
-from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource
+from shardforge.sources.matching.base import Absences, KeypointObject, MatchingSource
 
 _NAMES = [str(number) for number in range(10)]
 

@@ -10,7 +10,7 @@ import msgspec
 
 from shardforge.errors import SourceError
 from shardforge.sources.base import read_file
-from shardforge.sources.keypoint_objects import is_plain_name
+from shardforge.sources.matching.base import is_plain_name
 from shardforge.sources.values import MAX_TEXT_BYTES, read_lines
 
 _Points = list[tuple[float, float]]

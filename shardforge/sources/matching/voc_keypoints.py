@@ -10,10 +10,10 @@ from shardforge.errors import SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, blame, existing, key_prefix
-from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource, is_plain_name
+from shardforge.sources.matching.base import Absences, KeypointObject, MatchingSource, is_plain_name
+from shardforge.sources.matching.voc_split_file import read_split
 from shardforge.sources.values import flag, number
-from shardforge.sources.voc_split_file import read_split
-from shardforge.sources.voc_xml import read_annotation
+from shardforge.sources.voc.annotation import read_annotation
 
 _USUAL_VOC_FOLDERS = ("VOC2011", "VOCdevkit/VOC2011", "TrainVal/VOCdevkit/VOC2011")
 _LISTED_PATH = re.compile(r"(\w[\w -]*)/((\d{4})_[\w-]+)_(\d{1,6})\.xml")

@@ -11,8 +11,8 @@ from shardforge.errors import SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, existing, key_prefix
-from shardforge.sources.keypoint_objects import Absences, KeypointObject, MatchingSource
-from shardforge.sources.spair_files import Correspondence, read_layout, read_pair, read_triplet
+from shardforge.sources.matching.base import Absences, KeypointObject, MatchingSource
+from shardforge.sources.matching.spair_files import Correspondence, read_layout, read_pair, read_triplet
 
 Difficulty = Literal["mirror", "viewpoint_variation", "scale_variation", "truncation", "occlusion"]
 

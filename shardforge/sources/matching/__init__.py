@@ -1,0 +1,1 @@
+"""The datasets for graph matching, whose samples are objects with named or numbered keypoints."""
