@@ -9,8 +9,8 @@ from shardforge.registry import register
 if TYPE_CHECKING:
     from shardforge.compiler.build import build
     from shardforge.imaging.tensors import image_to_tensor
-    from shardforge.runtime.coco_results import coco_results
     from shardforge.runtime.dataset import Dataset
+    from shardforge.runtime.evaluation.results import coco_results
     from shardforge.runtime.loader import Loader
     from shardforge.runtime.mixing import mix
     from shardforge.runtime.opening import loader
@@ -52,7 +52,7 @@ _HOMES = {
     "PrefetchDataLoader": "runtime.prefetch",
     "PrefetchGenerator": "runtime.prefetch",
     "build": "compiler.build",
-    "coco_results": "runtime.coco_results",
+    "coco_results": "runtime.evaluation.results",
     "decode_samples": "runtime.stock_stage",
     "image_to_tensor": "imaging.tensors",
     "loader": "runtime.opening",

@@ -21,8 +21,8 @@ from support import assert_same, encoded, keys_of, our_threads, photo, pillow_pi
 import shardforge
 from shardforge import transforms as T
 from shardforge.errors import LoaderError, MissingFileError, ShardError, ShardforgeError
-from shardforge.runtime import tar_stream
 from shardforge.runtime.schedule import Schedule
+from shardforge.runtime.tars import stream as tar_stream
 from shardforge.shards.foreign import forwards, walk, walk_file
 from shardforge.storage import streams
 

@@ -30,9 +30,9 @@ import shardforge
 from shardforge.collate import pad_and_stack
 from shardforge.errors import LoaderError, TransformError
 from shardforge.runtime.items import SampleMaker
-from shardforge.runtime.pair_draws import ObjectDraws
-from shardforge.runtime.pair_items import Pairs
-from shardforge.runtime.pair_options import PairOptions
+from shardforge.runtime.pairs.draws import ObjectDraws
+from shardforge.runtime.pairs.items import Pairs
+from shardforge.shards.pair_options import PairOptions
 from shardforge.shards.reader import ShardReader
 from shardforge.transforms.rng import Rng
 

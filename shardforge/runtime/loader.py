@@ -17,8 +17,8 @@ from shardforge.collate.images import ImageFormat
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.batching import Batcher
-from shardforge.runtime.coco_ground_truth import categories, coco_ground_truth
 from shardforge.runtime.device import Transfer
+from shardforge.runtime.evaluation.ground_truth import categories, coco_ground_truth
 from shardforge.runtime.feed import Feed, ShardFeed
 from shardforge.runtime.mixing import MixedReader
 from shardforge.runtime.progress import Progress

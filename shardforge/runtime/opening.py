@@ -13,8 +13,8 @@ from shardforge.runtime.items import Items, SampleMaker
 from shardforge.runtime.loader import Loader
 from shardforge.runtime.mixing import Mix, MixedReader, MixedSamples
 from shardforge.runtime.settings import Settings, whole_number
-from shardforge.runtime.tar_feed import TarFeed, find_tars
-from shardforge.runtime.tar_samples import TarCollate
+from shardforge.runtime.tars.feed import TarFeed, find_tars
+from shardforge.runtime.tars.samples import TarCollate
 from shardforge.runtime.tasks import items_for
 from shardforge.shards.description import Description
 from shardforge.shards.listing import is_foreign

@@ -2,7 +2,7 @@
 
 from shardforge.errors import LoaderError
 from shardforge.runtime.items import Items, SampleMaker, Samples
-from shardforge.runtime.pair_items import Pairs
+from shardforge.runtime.pairs.items import Pairs
 from shardforge.shards.loader_defaults import LoaderDefaults
 
 

@@ -75,7 +75,7 @@ class KeypointObject(Entry):
     """`points` are (x, y) in the file's stored pixels, whatever its EXIF orientation. `size` is (height, width).
 
     With `bounds` (xmin, ymin, width, height), only that box is kept, and the keypoints in it. `tuples` is for datasets
-    that list what goes together, as runtime/pair_index.py describes. Otherwise keypoints correspond by name.
+    that list what goes together, as runtime/pairs/index.py describes. Otherwise keypoints correspond by name.
     """
 
     class_number: int

@@ -18,8 +18,8 @@ from shardforge.runtime.feed import Feed, Step, progress_after
 from shardforge.runtime.items import transformed
 from shardforge.runtime.permutation import Permutation
 from shardforge.runtime.progress import Progress
-from shardforge.runtime.tar_samples import scene_of
-from shardforge.runtime.tar_stream import RawSample, Tar, TarStreams
+from shardforge.runtime.tars.samples import scene_of
+from shardforge.runtime.tars.stream import RawSample, Tar, TarStreams
 from shardforge.runtime.world import World
 from shardforge.storage.reading import Storage
 from shardforge.storage.threads import map_ahead

@@ -11,7 +11,7 @@ from shardforge.collate.images import Stacker
 from shardforge.errors import ImageError, ShardError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.view import ImageView
-from shardforge.runtime.tar_stream import RawSample
+from shardforge.runtime.tars.stream import RawSample
 from shardforge.shards.clock import spent
 from shardforge.structures import DataSample
 from shardforge.transforms.scene import Scene

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from shardforge.errors import LoaderError
-from shardforge.runtime.pair_options import PairOptions
+from shardforge.shards.pair_options import PairOptions
 from shardforge.transforms.rng import Rng
 
 _logger = logging.getLogger("shardforge")

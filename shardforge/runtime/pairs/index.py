@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from shardforge.errors import LoaderError
-from shardforge.runtime.pair_draws import Draw, Draws, ListedDraws, ObjectDraws
-from shardforge.runtime.pair_options import PairOptions
+from shardforge.runtime.pairs.draws import Draw, Draws, ListedDraws, ObjectDraws
+from shardforge.shards.pair_options import PairOptions
 from shardforge.shards.reader import ShardReader
 
 _logger = logging.getLogger("shardforge")

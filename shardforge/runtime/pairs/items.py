@@ -9,10 +9,10 @@ from shardforge.errors import TransformError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.items import Items, SampleMaker
 from shardforge.runtime.order import Layout
-from shardforge.runtime.pair_draws import Draw, are_enough, fewest_cells, kept_names
-from shardforge.runtime.pair_index import PairIndex
-from shardforge.runtime.pair_options import PairOptions
-from shardforge.runtime.pair_records import Record, as_item, is_mirrored
+from shardforge.runtime.pairs.draws import Draw, are_enough, fewest_cells, kept_names
+from shardforge.runtime.pairs.index import PairIndex
+from shardforge.runtime.pairs.records import Record, as_item, is_mirrored
+from shardforge.shards.pair_options import PairOptions
 from shardforge.structures import DataSample
 from shardforge.transforms.rng import Rng
 

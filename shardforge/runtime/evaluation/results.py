@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shardforge.errors import LoaderError
-from shardforge.runtime.coco_ground_truth import coco_segmentations
+from shardforge.runtime.evaluation.ground_truth import coco_segmentations
 from shardforge.transforms.points import move_boxes
 
 

@@ -1,0 +1,1 @@
+"""Graph matching: items that are pairs, or larger groups, of objects of one class."""
