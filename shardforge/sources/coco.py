@@ -26,7 +26,7 @@ from shardforge.sources.coco_file import (
     read_categories,
 )
 from shardforge.sources.coco_records import locates, owners_of, records, reduce_to_text
-from shardforge.sources.files import ImageFinder
+from shardforge.sources.image_finder import ImageFinder
 from shardforge.sources.objects import MAX_KEYPOINTS
 from shardforge.sources.orientation import Exif
 

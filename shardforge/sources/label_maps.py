@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture, decode_label_map, turn_upright
 from shardforge.sources.base import Entry, blame, read_file
 from shardforge.sources.orientation import Exif, annotated_pixels
+from shardforge.sources.values import digest_of
 from shardforge.structures import DataSample
 
 IGNORED, _UNKNOWN = -1, -2
@@ -26,17 +28,20 @@ class Coding:
     colours: dict[int, int]
     doubts_255: bool = False
 
+    @cached_property
+    def digest(self) -> bytes:
+        return digest_of(self)
+
     def labels_of(self, values: np.ndarray, labels: Sequence[int], ignore_index: int) -> np.ndarray:
         """Return [H,W] recipe-wide class numbers, uint8 if they fit."""
-        if values.ndim == 3 and not self.colours and (values == values[..., :1]).all():
-            values = values[..., 0]
-        meanings, codes = (self.colours, _packed(values)) if values.ndim == 3 else (self.levels, values)
+        codes, are_colours = codes_of(values, grey_is_colour=bool(self.colours))
+        meanings = self.colours if are_colours else self.levels
         present = np.flatnonzero(np.bincount(codes.ravel())) if codes.dtype.itemsize < 4 else np.unique(codes)
         numbers = [meanings.get(code, _UNKNOWN) for code in present.tolist()]
         if _UNKNOWN in numbers:
             code = present[numbers.index(_UNKNOWN)]
             y, x = divmod(int((codes == code).argmax()), codes.shape[1])
-            found = f"colour #{code:06x}" if values.ndim == 3 else f"value {code}"
+            found = f"colour #{code:06x}" if are_colours else f"value {code}"
             raise ValueError(f"the {found}, first at x={x}, y={y}, stands for no class. List it in `classes`")
         if self.doubts_255 and present[-1] == 255 and set(present) <= {0, 255}:
             raise ValueError(
@@ -62,25 +67,29 @@ def read_mask(path: str, exif: Exif, as_colours: bool = False) -> tuple[np.ndarr
     return turn_upright(values, orientation), orientation
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    wide = colours.astype(np.uint32)
-    return wide[..., 0] << 16 | wide[..., 1] << 8 | wide[..., 2]
+def codes_of(values: np.ndarray, grey_is_colour: bool = False) -> tuple[np.ndarray, bool]:
+    """Return one number for each pixel of a mask, and whether those are colours (0xRRGGBB) and not levels."""
+    if values.ndim == 2:
+        return values, False
+    if not grey_is_colour and (values == values[..., :1]).all():
+        return values[..., 0], False
+    wide = values.astype(np.uint32)
+    return wide[..., 0] << 16 | wide[..., 1] << 8 | wide[..., 2], True
 
 
 @dataclass(slots=True)
 class MaskedImage(Entry):
-    """An image and its mask file. `coding_digest` stands for the coding, where that comes from a file."""
+    """An image and its mask file."""
 
     mask_path: str
     coding: Coding
-    coding_digest: bytes
     exif: Exif
 
     def files(self) -> Sequence[str]:
         return self.path, self.mask_path
 
     def content(self) -> bytes:
-        return self.coding_digest
+        return self.coding.digest
 
     def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
         ignore_index = 255 if max(labels) < 255 else max(max(labels) + 1, 65535)

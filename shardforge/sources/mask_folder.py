@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from xxhash import xxh3_128_digest
-
 from shardforge.errors import MissingFileError, SourceError, at
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
@@ -80,7 +78,7 @@ class MaskFolder(Source):
         elif folder.is_relative_to(mask_folder) and folder != mask_folder:
             masks = [each for each in masks if not (mask_folder / each).is_relative_to(folder)]
         mask_paths, stems, unused = {f"{mask_folder}/{each}" for each in masks}, Stems(masks), set(masks)
-        prefix, digest = key_prefix(root, folder), xxh3_128_digest(repr(coding).encode())
+        prefix = key_prefix(root, folder)
 
         for image in images:
             if (path := f"{folder}/{image}") in mask_paths:
@@ -91,7 +89,7 @@ class MaskFolder(Source):
             found = stems.matching(stem + self.mask_suffix) or stems.matching(image + self.mask_suffix)
             unused.difference_update(found)
             if len(found) == 1:
-                yield MaskedImage(prefix + image, path, f"{mask_folder}/{found[0]}", coding, digest, self.exif)
+                yield MaskedImage(prefix + image, path, f"{mask_folder}/{found[0]}", coding, self.exif)
             elif found:
                 error = SourceError(f"{path} has two masks, {found[0]} and {found[1]}. Remove one.")
                 yield BadEntry(prefix + image, path, error)

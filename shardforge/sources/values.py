@@ -5,6 +5,8 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
 from shardforge.errors import SourceError
 from shardforge.sources.base import existing, read_file
 
@@ -44,6 +46,11 @@ def class_names(root: Path, given: ClassNames) -> list[str]:
 def class_name(written: object) -> str:
     """Return a name in one spelling: macOS writes accents as characters of their own, and spaces come in kinds."""
     return unicodedata.normalize("NFC", " ".join(str(written).split()))
+
+
+def digest_of(value: object) -> bytes:
+    """Return a short stand-in, for `Entry.content`, for plain values that many samples depend on."""
+    return xxh3_128_digest(repr(value).encode())
 
 
 def number(value: Any, what: str) -> float:

@@ -2,6 +2,8 @@
 
 from tqdm import tqdm
 
+_MAX_LISTED = 12
+
 
 def some(count: int, noun: str) -> str:
     ending = "es" if noun.endswith(("s", "ch")) else "s"
@@ -19,6 +21,11 @@ def printable(text: str) -> str:
 
 def lines_text(lines: list[str]) -> str:
     return "\n".join(printable(line).rstrip() for line in lines)
+
+
+def few(lines: list[str]) -> list[str]:
+    more = len(lines) - _MAX_LISTED
+    return [*lines[:_MAX_LISTED], f"And {more:,} more like that."] if more > 1 else lines
 
 
 def bar(share: float, width: int = 24) -> str:

@@ -8,26 +8,20 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from xxhash import xxh3_128_digest
-
 from shardforge.errors import MissingFileError, ShardforgeError, SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
 from shardforge.sources.files import IMAGE_EXTENSIONS, Stems, find_files, path_parts, stem_of
-from shardforge.sources.label_maps import IGNORED, Coding, MaskedImage
+from shardforge.sources.label_maps import MaskedImage
 from shardforge.sources.objects import categories_of
 from shardforge.sources.orientation import Exif
-from shardforge.sources.values import ClassNames, class_name, class_names, read_lines
+from shardforge.sources.values import ClassNames, class_names, digest_of, read_lines
 from shardforge.sources.voc.annotation import Difficult, VocImage, VocRules, object_name, read_annotation
+from shardforge.sources.voc.palette import segmentation_classes
 
-_SEGMENTATION_CLASSES = [
-    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
-    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-]
 # The lists of one class, such as cat_train.txt, say after each id whether the image shows it.
 _PRESENCE = re.compile(r"\s(-1|0|1)$")
-_LABEL_MAP_LINE = re.compile(r"([^:]+):\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(:.*)?")
 
 # Makes an entry from its key, the image's path, the id and the path of the annotation.
 _MakeEntry = Callable[[str, str, str, str], Entry]
@@ -65,17 +59,16 @@ class Voc(Source):
         annotated = self._annotated(home, folder, ".xml" if detects else ".png", counts)
         given = None if self.classes is None else class_names(root, self.classes)
         if not detects:
-            names, coding = _segmentation_classes(home, given)
-            digest = xxh3_128_digest(repr(coding).encode())
+            names, coding = segmentation_classes(home, given)
 
             def masked(key: str, path: str, _: str, mask: str) -> Entry:
-                return MaskedImage(key, path, mask, coding, digest, self.exif)
+                return MaskedImage(key, path, mask, coding, self.exif)
 
             return Catalog(names, self._entries(root, home, annotated, masked, counts), counts=counts)
 
         names = _names_in(annotated) if given is None else given
         numbers = {name: number for number, name in reversed(list(enumerate(names)))}
-        rules = VocRules(numbers, xxh3_128_digest(repr(names).encode()), self.difficult, self.origin, self.exif)
+        rules = VocRules(numbers, digest_of(names), self.difficult, self.origin, self.exif)
         masks = existing(home, "SegmentationObject", "folder of instance masks") if self.masks else None
 
         def boxed(key: str, path: str, img_id: str, xml: str) -> Entry:
@@ -141,33 +134,3 @@ def _names_in(annotated: dict[str, str]) -> list[str]:
         with suppress(ShardforgeError):  # The fault is reported with the file's sample.
             names.update(map(object_name, read_annotation(path).iter("object")))
     return sorted(names - {""})
-
-
-def _segmentation_classes(home: Path, given: list[str] | None) -> tuple[list[str], Coding]:
-    """Without `classes`, take CVAT's labelmap.txt, labelme's class_names.txt, or else VOC's own."""
-    if given is None and (path := home / "labelmap.txt").exists():
-        names, colours = list[str](), dict[int, int]()
-        for at, line in read_lines(path, "label map"):
-            if line.startswith("#"):
-                continue
-            match = _LABEL_MAP_LINE.fullmatch(line)
-            colour = [int(each) for each in match.group(2, 3, 4)] if match else [256]
-            if not match or max(colour) > 255 or int.from_bytes(colour) in colours:
-                raise SourceError(f"{path}:{at}: expected a name and a colour of its own, such as cat:64,0,0::")
-            colours[int.from_bytes(colour)] = len(names)
-            names.append(class_name(match[1]))
-        if not names:
-            raise SourceError(f"{path} names no class. Restore it, or give `classes` in the source.")
-        colours.setdefault(_voc_colour(255), IGNORED)
-    else:
-        if given is None and (home / "class_names.txt").exists():
-            given = class_names(home, Path("class_names.txt"))
-        names = given or _SEGMENTATION_CLASSES
-        colours = {_voc_colour(255): IGNORED} | {_voc_colour(number): number for number in range(len(names))}
-    levels = {255: IGNORED} | {number: number for number in range(len(names))}
-    return names, Coding(levels, colours, doubts_255=len(names) <= 2)
-
-
-def _voc_colour(index: int) -> int:
-    """VOC's palette deals an index's bits to red, green and blue in turn, from their highest bits down."""
-    return sum((index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(24))

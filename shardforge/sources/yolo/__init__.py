@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from shardforge.errors import MissingFileError, ShardforgeError, SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
-from shardforge.sources.files import IMAGE_EXTENSIONS, ImageFinder, Stems, descend, find_files, stem_of, visible
+from shardforge.sources.files import IMAGE_EXTENSIONS, Stems, descend, find_files, stem_of, visible
+from shardforge.sources.image_finder import ImageFinder
 from shardforge.sources.objects import categories_of
 from shardforge.sources.orientation import Exif
-from shardforge.sources.values import ClassNames, class_names, read_lines
+from shardforge.sources.values import ClassNames, class_names, digest_of, read_lines
 from shardforge.sources.yolo.data_file import DataFile
 from shardforge.sources.yolo.labels import YoloImage, YoloRules
 
@@ -65,7 +65,7 @@ class Yolo(Source):
             class_numbers={given: number for number, given in enumerate(classes)},
             values_per_keypoint=per_keypoint,
             flip_indices=np.tile(np.array(mirrored, np.int16), (len(classes), 1)) if mirrored else None,
-            digest=xxh3_128_digest(repr((list(classes), per_keypoint, mirrored)).encode()),
+            digest=digest_of((list(classes), per_keypoint, mirrored)),
             masks=self.masks,
             exif=self.exif,
         )

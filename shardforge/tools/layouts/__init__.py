@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from shardforge.tools.layouts.base import Layout, Tree
+from shardforge.tools.layouts.base import Layout
 from shardforge.tools.layouts.class_folders import class_folder_layouts
 from shardforge.tools.layouts.coco import coco_layouts
 from shardforge.tools.layouts.masks import mask_layouts
 from shardforge.tools.layouts.matching import matching_layouts
+from shardforge.tools.layouts.tree import Tree
 from shardforge.tools.layouts.voc import voc_layouts
 from shardforge.tools.layouts.yolo import yolo_layouts
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from shardforge.sources.files import IMAGE_EXTENSIONS
-from shardforge.tools.layouts.base import Layout, Options, Relative, Tree, by_split, place, places, split_in
+from shardforge.tools.layouts.base import Layout, Options, Relative, place, places
+from shardforge.tools.layouts.split_names import by_split, split_in
+from shardforge.tools.layouts.tree import Tree
 
 _SPLIT = re.compile(r"(train(ing|val)?|val(id(ation)?)?|test(ing)?)\d*")
 # Such a folder is part of some other layout. To take it for a class would give labels that mean nothing.

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from shardforge.errors import SourceError
 from shardforge.sources.coco_file import Content, is_empty, parse
-from shardforge.tools.layouts.base import Layout, Relative, Tree, by_split, places, probes, split_in
+from shardforge.tools.layouts.base import Layout, Relative, places
+from shardforge.tools.layouts.split_names import by_split, split_in
+from shardforge.tools.layouts.tree import Tree, probes
 
 # A folder with more has a file for each image, and parsing them all would be slow.
 _MAX_FILES = 100

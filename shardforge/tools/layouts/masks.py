@@ -11,9 +11,11 @@ from shardforge.compiler.executor import ThreadExecutor
 from shardforge.cores import usable_cores
 from shardforge.errors import SourceError
 from shardforge.sources.files import find_files, stem_of
-from shardforge.sources.label_maps import read_mask
+from shardforge.sources.label_maps import codes_of, read_mask
 from shardforge.sources.values import class_names
-from shardforge.tools.layouts.base import Layout, Options, Relative, Tree, by_split, holds_masks, places, probes
+from shardforge.tools.layouts.base import Layout, Options, Relative, places
+from shardforge.tools.layouts.split_names import by_split
+from shardforge.tools.layouts.tree import Tree, holds_masks, probes
 
 _EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 _VOC_FOLDERS = ("SegmentationClass", "SegmentationObject")
@@ -57,11 +59,11 @@ def _classes(tree: Tree, folders: list[Relative]) -> tuple[Options, str]:
     """Read every mask, since one value that the recipe lacks would stop the build."""
     paths = [f"{tree.root / each}/{file}" for each in folders for file in find_files(tree.root / each, _EXTENSIONS)]
     levels, colours = set[int](), set[int]()
-    for path, (is_colour, values) in zip(paths, ThreadExecutor(usable_cores()).map(_values_in, paths)):
+    for mask, (is_colour, values) in zip(paths, ThreadExecutor(usable_cores()).map(_values_in, paths)):
         (colours if is_colour else levels).update(values)
         if max(len(levels - {255}), len(colours)) > _MAX_CLASSES - 1:
             raise SourceError(
-                f"{path} and the masks before it have {_MAX_CLASSES} or more values, as blurred or lossy masks do. "
+                f"{mask} and the masks before it have {_MAX_CLASSES} or more values, as blurred or lossy masks do. "
                 "If these are classes, write a recipe with the source MaskFolder."
             )
     remark = "No file names the classes, so they are called by their values in the masks. Rename them in `classes`."
@@ -71,10 +73,9 @@ def _classes(tree: Tree, folders: list[Relative]) -> tuple[Options, str]:
     if 255 in levels and levels <= {0, 255}:
         return {"classes": {0: "background", 255: "object"}}, ""
     ignored, levels = " The value 255 marks pixels to ignore." * (255 in levels), levels - {255}
-    for folder in (folders[0], *folders[0].parents):
-        for name in _CLASS_LISTS:
-            if name in tree.files[folder] and max(levels, default=0) < len(class_names(tree.root / folder, Path(name))):
-                return {"classes": folder / name}, ignored.strip()
+    for path in tree.nearest(folders[0], _CLASS_LISTS):
+        if max(levels, default=0) < len(class_names(tree.root, Path(path))):
+            return {"classes": path}, ignored.strip()
     return {"classes": {level: str(level) for level in sorted(levels)}}, remark + ignored
 
 
@@ -83,6 +84,5 @@ def _values_in(path: str) -> tuple[bool, list[int]]:
         values, _ = read_mask(path, "ignore")
     except ValueError:  # The build reports it with its sample.
         return False, []
-    if values.ndim == 3 and not (values == values[..., :1]).all():
-        return True, np.unique(values.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)).tolist()
-    return False, np.unique(values if values.ndim == 2 else values[..., 0]).tolist()
+    codes, are_colours = codes_of(values)
+    return are_colours, np.unique(codes).tolist()

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from shardforge.tools.layouts.base import SPLITS, Layout, Relative, Tree, place
+from shardforge.tools.layouts.base import Layout, Relative, place
+from shardforge.tools.layouts.split_names import SPLITS
+from shardforge.tools.layouts.tree import Tree
 
 
 def matching_layouts(tree: Tree) -> Iterator[Layout]:

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from shardforge.errors import ShardforgeError
 from shardforge.sources.voc.annotation import read_annotation
-from shardforge.tools.layouts.base import SPLITS, Layout, Options, Relative, Tree, by_split, places, probes, split_in
+from shardforge.tools.layouts.base import Layout, Options, Relative, places
+from shardforge.tools.layouts.split_names import SPLITS, by_split, split_in
+from shardforge.tools.layouts.tree import Tree, probes
 
 
 def voc_layouts(tree: Tree) -> Iterator[Layout]:

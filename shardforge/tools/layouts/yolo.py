@@ -8,7 +8,9 @@ from shardforge.errors import ShardforgeError, SourceError
 from shardforge.sources.files import find_files
 from shardforge.sources.values import read_lines
 from shardforge.sources.yolo.data_file import DataFile
-from shardforge.tools.layouts.base import SPLITS, Layout, Options, Relative, Tree, by_split, places, probes, split_in
+from shardforge.tools.layouts.base import Layout, Options, Relative, places
+from shardforge.tools.layouts.split_names import SPLITS, by_split, split_in
+from shardforge.tools.layouts.tree import Tree, probes
 
 _BOX_VALUES = 5
 _CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels", "classes.names")
@@ -79,10 +81,8 @@ def _kept_apart(tree: Tree, data: DataFile, split: str, labelled: dict[Relative,
 
 
 def _classes(tree: Tree, folders: list[Relative]) -> tuple[Options, str]:
-    for folder in (folders[0], *folders[0].parents):
-        for name in _CLASS_LISTS:
-            if name in tree.files[folder]:
-                return {"classes": folder / name}, ""
+    if listed := next(tree.nearest(folders[0], _CLASS_LISTS), None):
+        return {"classes": listed}, ""
     highest = 0
     for folder in folders:
         for file in find_files(tree.root / folder, (".txt",)):

@@ -1,34 +1,26 @@
 """Someone else's WebDataset tars, to be compiled into shards that load faster."""
 
 import glob
-import json
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from reprlib import repr as brief
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from braceexpand import braceexpand
 from pydantic import Field
-from xxhash import xxh3_128_digest
 
 from shardforge.errors import MissingFileError, SourceError
-from shardforge.imaging.decode import Picture
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
 from shardforge.shards.foreign import walk_file
-from shardforge.sources.base import BadEntry, Catalog, Entry, Source, blame, existing, key_prefix
+from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
 from shardforge.sources.files import IMAGE_EXTENSIONS, find_files
-from shardforge.sources.orientation import Exif, annotated_pixels
-from shardforge.sources.values import ClassNames, class_name, class_names
-from shardforge.structures import DataSample
+from shardforge.sources.values import ClassNames, class_names, digest_of
+from shardforge.sources.web_dataset.members import NO_LABEL, TarImage, TarRules, label_text
 
 MAX_CLASSES = 1_000_000
-_TEXTS = ("txt", "text", "caption", "transcript", "cls")
-_NO_LABEL = -1
 
 
 @register(group=SOURCES)
@@ -61,10 +53,10 @@ class WebDataset(Source):
         numbers = {name: number for number, name in enumerate(names)}
         if is_numbered:
             numbers |= {str(number): number for number in range(len(names))}
-        rules = _Rules(self.label, numbers, xxh3_128_digest(repr(numbers).encode()), self.exif)
+        rules = TarRules(self.label, numbers, digest_of(numbers), self.exif)
         return Catalog(names, (entry for tar in tars for entry in self._entries(root, tar, rules)))
 
-    def _entries(self, root: Path, tar: Path, rules: "_Rules") -> Iterator[Entry]:
+    def _entries(self, root: Path, tar: Path, rules: TarRules) -> Iterator[Entry]:
         prefix, path, seen = f"{key_prefix(root, tar.parent)}{tar.name}/", str(tar), set()
         label = self.label and _label_member(self.label)
         for key, members in walk_file(tar):
@@ -85,7 +77,7 @@ class WebDataset(Source):
                 problem = f"it has no {lacking[0]!r}{advice}"
             else:
                 fields = {name: places[name] for name in kept}
-                yield _TarImage(prefix + key, path, places[images[0]], places.get(label or ""), fields, rules)
+                yield TarImage(prefix + key, path, places[images[0]], places.get(label or ""), fields, rules)
                 continue
             yield BadEntry(prefix + key, path, SourceError(f"{tar}, sample {key} ({', '.join(members)}): {problem}."))
 
@@ -111,31 +103,14 @@ def _label_member(label: str) -> str:
     return label.partition("/")[0].lower()
 
 
-def _label_text(data: bytes, label: str) -> str:
-    _, *steps = label.split("/")
-    value = _json(data) if steps else data.decode("utf-8-sig")
-    for step in steps:
-        value = value.get(step) if isinstance(value, dict) else None
-    if isinstance(value, bool) or not isinstance(value, int | str) or not (text := class_name(value)):
-        raise ValueError(f"its label {label!r} must be a number or a name, but it is {brief(value)}")
-    return text
-
-
-def _json(data: bytes) -> Any:
-    try:
-        return json.loads(data)
-    except RecursionError:
-        raise ValueError("its JSON is nested hundreds of levels deep") from None
-
-
 def _classes_in(tars: list[Path], label: str) -> tuple[list[str], bool]:
     """Return the classes, and whether the labels are their numbers and not their names."""
     found, member = set[str](), _label_member(label)
     for tar in tars:
         for _, members in walk_file(tar, member.__eq__):
             with suppress(KeyError, ValueError):  # The fault is reported with its sample.
-                found.add(_label_text(members[member].data or b"", label))
-    found.discard(str(_NO_LABEL))
+                found.add(label_text(members[member].data or b"", label))
+    found.discard(str(NO_LABEL))
     numbers = [int(each) for each in found if each.isdecimal() and len(each) < 20 and str(int(each)) == each]
     if not numbers:
         return sorted(found), False
@@ -145,53 +120,3 @@ def _classes_in(tars: list[Path], label: str) -> tuple[list[str], bool]:
             f"{brief(min(found))} to {brief(max(found))}. List the right ones in `classes`."
         )
     return [str(number) for number in range(max(numbers) + 1)], True
-
-
-@dataclass
-class _Rules:
-    label: str | None
-    class_numbers: dict[str, int]
-    digest: bytes
-    exif: Exif
-
-
-@dataclass(slots=True)
-class _TarImage(Entry):
-    """`path` is the tar. Each member is an offset and a size in it."""
-
-    image: tuple[int, int]
-    label: tuple[int, int] | None
-    fields: dict[str, tuple[int, int]]
-    rules: _Rules
-
-    def read(self) -> bytes:
-        return self._member(self.image)
-
-    def content(self) -> Any:
-        return self.rules.digest.hex(), self.image, self.label, self.fields
-
-    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
-        sample = DataSample(image=annotated_pixels(picture, self.rules.exif, counts), gt_label=_NO_LABEL)
-        with blame(self.key):
-            if self.label and self.rules.label:
-                text = _label_text(self._member(self.label), self.rules.label)
-                if text in self.rules.class_numbers:
-                    sample.gt_label = labels[self.rules.class_numbers[text]]
-                elif text != str(_NO_LABEL):
-                    raise ValueError(f"its label {brief(text)} is not among the {len(labels):,} `classes`")
-        for extension, place in self.fields.items():
-            with blame(f"{self.key}.{extension}"):
-                name, kind, data = extension.replace(".", "_"), extension.rpartition(".")[2], self._member(place)
-                if name in sample or hasattr(DataSample, name) or name in ("key", "sampling") or name[0] == "_":
-                    raise ValueError(f"a sample cannot have a field called {name!r}. List the others in `fields`")
-                # Pickles stay bytes: loading one would run whatever its author put in it.
-                sample[name] = _json(data) if kind == "json" else data.decode("utf-8-sig") if kind in _TEXTS else data
-        return sample
-
-    def _member(self, place: tuple[int, int]) -> bytes:
-        offset, size = place
-        with open(self.path, "rb") as file:
-            file.seek(offset)
-            if len(data := file.read(size)) < size:
-                raise SourceError(f"{self.path} was cut short while it was being read. Build again.")
-        return data

@@ -1,0 +1,87 @@
+"""One sample of someone else's tar, from its members."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from reprlib import repr as brief
+from typing import Any
+
+from shardforge.errors import SourceError
+from shardforge.imaging.decode import Picture
+from shardforge.sources.base import Entry, blame
+from shardforge.sources.orientation import Exif, annotated_pixels
+from shardforge.sources.values import class_name
+from shardforge.structures import DataSample
+
+_TEXTS = ("txt", "text", "caption", "transcript", "cls")
+NO_LABEL = -1
+
+
+def label_text(data: bytes, label: str) -> str:
+    _, *steps = label.split("/")
+    value = _json(data) if steps else data.decode("utf-8-sig")
+    for step in steps:
+        value = value.get(step) if isinstance(value, dict) else None
+    if isinstance(value, bool) or not isinstance(value, int | str) or not (text := class_name(value)):
+        raise ValueError(f"its label {label!r} must be a number or a name, but it is {brief(value)}")
+    return text
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("its JSON is nested hundreds of levels deep") from None
+
+
+@dataclass
+class TarRules:
+    """What all of a split's samples depend on. `digest` stands for the classes."""
+
+    label: str | None
+    class_numbers: dict[str, int]
+    digest: bytes
+    exif: Exif
+
+
+@dataclass(slots=True)
+class TarImage(Entry):
+    """`path` is the tar. Each member is an offset and a size in it."""
+
+    image: tuple[int, int]
+    label: tuple[int, int] | None
+    fields: dict[str, tuple[int, int]]
+    rules: TarRules
+
+    def read(self) -> bytes:
+        return self._member(self.image)
+
+    def content(self) -> Any:
+        return self.rules.digest.hex(), self.image, self.label, self.fields
+
+    def sample(self, picture: Picture, labels: Sequence[int], counts: Counter[str]) -> DataSample:
+        sample = DataSample(image=annotated_pixels(picture, self.rules.exif, counts), gt_label=NO_LABEL)
+        with blame(self.key):
+            if self.label and self.rules.label:
+                text = label_text(self._member(self.label), self.rules.label)
+                if text in self.rules.class_numbers:
+                    sample.gt_label = labels[self.rules.class_numbers[text]]
+                elif text != str(NO_LABEL):
+                    raise ValueError(f"its label {brief(text)} is not among the {len(labels):,} `classes`")
+        for extension, place in self.fields.items():
+            with blame(f"{self.key}.{extension}"):
+                name, kind, data = extension.replace(".", "_"), extension.rpartition(".")[2], self._member(place)
+                if name in sample or hasattr(DataSample, name) or name in ("key", "sampling") or name[0] == "_":
+                    raise ValueError(f"a sample cannot have a field called {name!r}. List the others in `fields`")
+                # Pickles stay bytes: loading one would run whatever its author put in it.
+                sample[name] = _json(data) if kind == "json" else data.decode("utf-8-sig") if kind in _TEXTS else data
+        return sample
+
+    def _member(self, place: tuple[int, int]) -> bytes:
+        offset, size = place
+        with open(self.path, "rb") as file:
+            file.seek(offset)
+            if len(data := file.read(size)) < size:
+                raise SourceError(f"{self.path} was cut short while it was being read. Build again.")
+        return data
