@@ -1,10 +1,12 @@
 """The one table behind every `type:` in a recipe or manifest."""
 
+import importlib
 import inspect
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar, overload
 
-from shardforge.errors import at, suggest
+from shardforge.errors import ShardforgeError, at, suggest
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -13,12 +15,20 @@ SOURCES = "sources"
 COLLATES = "collates"
 
 
+class RegistryError(ShardforgeError, KeyError):
+    """A type's name is missing, unknown or taken."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes.
+
+
 class Registry:
     """Maps a group name and a type name to a class or function. Transforms live in the default group."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._groups: dict[str, dict[str, Callable[..., Any]]] = {DEFAULT_GROUP: {}}
+        self._forced: set[tuple[str, str]] = set()
 
     @overload
     def register(self, target: T, *, name: str | None = ..., group: str | None = ..., force: bool = ...) -> T: ...
@@ -36,8 +46,16 @@ class Registry:
             raise TypeError(f"Only a class or a function can be registered, not {target!r}. A name goes in name=.")
         name, group = name or target.__name__, group or DEFAULT_GROUP
         types = self._groups.setdefault(group, {})
-        if name in types and not force:
-            raise KeyError(f"{name!r} is already in group {group!r} of {self.name}. Pass force=True to replace it.")
+        if force:
+            self._forced.add((group, name))
+        elif name in types:
+            # Built-in types register on first use, which may be after a user has replaced one.
+            if (group, name) in self._forced and is_built_in(target):
+                return target
+            raise RegistryError(
+                f"{name!r} is already in group {group!r} of {self.name}. Give your own type another name, or register "
+                "it with force=True to replace the other."
+            )
         types[name] = target
         return target
 
@@ -57,7 +75,9 @@ class Registry:
             raise TypeError(f"Expected a mapping such as {{type: Name}}, found {spec!r}.")
         arguments = {**(default_args or {}), **spec}
         if "type" not in arguments:
-            raise KeyError(f"No 'type' among the keys {list(arguments)}. Write it as {{type: Name, option: value}}.")
+            raise RegistryError(
+                f"No 'type' among the keys {list(arguments)}. Write it as {{type: Name, option: value}}."
+            )
         with at("type"):
             target = self._resolve(arguments.pop("type"), group)
         label = getattr(target, "__name__", repr(target))
@@ -75,9 +95,10 @@ class Registry:
         if not isinstance(kind, str):
             raise TypeError(f"'type' must be a name, a class or a function, not {kind!r}.")
         if (target := self.get(kind, group)) is None:
-            raise KeyError(
+            raise RegistryError(
                 f"Unknown type {kind!r} in group {group or DEFAULT_GROUP!r} of {self.name}. "
-                f"{suggest(kind, self.names(group))} A type of your own must be registered and imported first."
+                f"{suggest(kind, self.names(group))} For a type of your own, first import the module that registers "
+                "it; on the command line, pass --import MODULE."
             )
         return target
 
@@ -100,3 +121,24 @@ def _check_keywords(label: str, factory: Callable[..., Any], arguments: Mapping[
 
 REGISTRY = Registry("the shardforge registry")
 register = REGISTRY.register
+
+
+def is_built_in(code: object) -> bool:
+    """Whether a class or function is part of shardforge."""
+    return str(getattr(code, "__module__", "")).startswith("shardforge.")
+
+
+def discover(package: str, but: Container[str] = ()) -> None:
+    """Import every module in and below `package`, so that a new file's types register with no edit elsewhere."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        if module.name not in but:
+            importlib.import_module(name := f"{package}.{module.name}")
+            if module.ispkg:
+                discover(name)
+
+
+def built_in(package: str, name: str, group: str = DEFAULT_GROUP) -> Callable[..., Any]:
+    """A package's `__getattr__`, which gives the types that its files register."""
+    if (target := REGISTRY.get(name, group)) is None or not is_built_in(target):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return target

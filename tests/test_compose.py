@@ -49,8 +49,9 @@ def test_registering_and_building():
     assert registry.build(spec, "maths", default_args={"amount": 9, "times": 3})(0) == 6
     assert spec == {"type": "Plus", "amount": 2}
     assert registry.build({"type": Add})(0) == 1 and registry.build({"type": lambda n: n, "n": 4}) == 4
-    with pytest.raises(KeyError, match=r"'Plus' in group 'default' of tests"):
+    with pytest.raises(KeyError, match=r"^Unknown type 'Plus' in group 'default' of tests.*--import") as unknown:
         registry.build(spec)
+    assert isinstance(unknown.value, shardforge.ShardforgeError)
     for bad, error in (({}, KeyError), ("Add", TypeError), ({"type": 3}, TypeError)):
         with pytest.raises(error):
             registry.build(bad)

@@ -115,7 +115,7 @@ def test_a_source_and_transform_of_ones_own(tmp_path, monkeypatch):
     recipe, module = EXAMPLES / "custom_types.yaml", EXAMPLES / "custom_types.py"
     build = [sys.executable, "-m", "shardforge", "build", recipe, "--import", module, "--output", tmp_path]
     subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True)
-    with pytest.raises(KeyError, match=r"Speckle.*registered and imported"):
+    with pytest.raises(KeyError, match=r"^Unknown type 'Speckle'.*import the module"):
         shardforge.loader(tmp_path / "train")
 
     runpy.run_path(str(module))

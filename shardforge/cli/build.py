@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from shardforge.cli.options import import_option, storage_option
+from shardforge.cli.options import import_option, root_option, set_option, storage_option
 from shardforge.compiler.bad_samples import MAX_BAD_SHARE
 
 _INTERRUPTED = 130
@@ -12,15 +12,13 @@ _INTERRUPTED = 130
 
 @click.command()
 @click.argument("recipe")
-@click.option("--root", metavar="DIR", help="The dataset's folder, in place of the recipe's.")
+@root_option
 @click.option("--output", metavar="URL", help="The folder or bucket that the splits go to, in place of the recipe's.")
 @click.option("--split", "splits", metavar="NAME", multiple=True, help="Build only this split. May be repeated.")
 @click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Threads, or Ray tasks at a time.  [default: all cores]"
 )
-@click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the recipe: splits.val.store.quality=95."
-)
+@set_option
 @import_option
 @click.option("--skip-bad", is_flag=True, help="Build without bad samples, and list them in skipped.jsonl.")
 @click.option(

@@ -38,6 +38,10 @@ storage_option = click.option(
     callback=_storage_options,
     help="A setting for the bucket, such as endpoint=URL. May be repeated.",
 )
+root_option = click.option("--root", metavar="DIR", help="The dataset's folder, in place of the recipe's.")
+set_option = click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the recipe: splits.val.store.quality=95."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the text.")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from shardforge.cli.options import import_option, storage_option
+from shardforge.cli.options import import_option, root_option, set_option, storage_option
 
 
 @click.command(context_settings={"show_default": True})
@@ -14,8 +14,8 @@ from shardforge.cli.options import import_option, storage_option
 @click.option("--count", type=click.IntRange(1, 256), default=12, metavar="N", help="Samples, or pairs, to show.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Picks the samples and their draws.")
 @click.option("--width", type=click.IntRange(400, 4000), default=1200, metavar="PIXELS", help="The picture's width.")
-@click.option("--root", metavar="DIR", help="The dataset's folder, in place of the recipe's.")
-@click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change the recipe, as for `build`.")
+@root_option
+@set_option
 @import_option
 @storage_option
 def preview(target: str, **options: Any) -> None:

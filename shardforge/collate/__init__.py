@@ -1,4 +1,9 @@
-"""Batch layouts. docs/loader.md describes them."""
+"""Batch layouts. docs/loader.md describes them.
+
+A file here that registers a type needs no mention anywhere else. The imports below are for type checkers and editors.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 from shardforge.collate.base import Collate
 from shardforge.collate.classification import Classification
@@ -10,6 +15,7 @@ from shardforge.collate.paddle_vit import NestedTensor, PaddleViT
 from shardforge.collate.recursive import pad_and_stack
 from shardforge.collate.segmentation import Segmentation
 from shardforge.collate.torchvision_models import Torchvision
+from shardforge.registry import COLLATES, built_in, discover
 
 __all__ = [
     "Classification",
@@ -24,3 +30,10 @@ __all__ = [
     "delaunay_graph",
     "pad_and_stack",
 ]
+
+discover(__name__)
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        return built_in(__name__, name, COLLATES)

@@ -1,11 +1,8 @@
-"""Dataset formats, one to a file. Every file here is imported, so that it registers its type."""
+"""Dataset formats. A file or folder here that registers a `Source` needs no mention anywhere else."""
 
-import importlib
-import pkgutil
-
+from shardforge.registry import discover
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
-
 __all__ = ["BadEntry", "Catalog", "Entry", "Source"]
+
+discover(__name__)

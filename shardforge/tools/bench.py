@@ -13,7 +13,7 @@ from shardforge.errors import LoaderError
 from shardforge.runtime.loader import Loader
 from shardforge.runtime.opening import loader
 from shardforge.runtime.world import default_workers
-from shardforge.tools.splits import building_steps
+from shardforge.tools.stored_recipe import building_steps
 from shardforge.tools.text import bar, lines_text, size_text, some
 
 _STAGES = ("reading", "decoding", "transforms")

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from shardforge.errors import LoaderError, TransformError
+from shardforge.registry import RegistryError
 from shardforge.shards.reader import ShardReader
 from shardforge.storage.reading import Storage
 from shardforge.storage.remote import StorageOptions
@@ -114,7 +115,11 @@ def _describe(urls: list[str], given: str, storage: Storage, max_samples: int) -
     recipe = built | {"runtime": description.runtime, "loader": description.loader}
     try:
         plan, problem = watch(reader), None
-    except (LoaderError, TransformError) as error:  # The rest is worth having without the user's own types.
+    except (
+        LoaderError,
+        RegistryError,
+        TransformError,
+    ) as error:  # The rest is worth having without a plan.
         plan, problem = None, str(error)
     return SplitInfo(
         url=shown(urls[0] if len(urls) == 1 else given),

@@ -9,11 +9,10 @@ import numpy as np
 
 from shardforge.imaging.stored import StoredImage
 from shardforge.imaging.view import ImageView, Size
-from shardforge.runtime.settings import Settings
 from shardforge.shards.reader import ShardReader
 from shardforge.structures import DataSample
 from shardforge.structures.keypoints import KEYPOINTS_FIELD
-from shardforge.tools.splits import building_steps
+from shardforge.tools.stored_recipe import settings_of
 from shardforge.tools.text import size_text
 from shardforge.transforms.base import Geometric, Pixel, Run, Transform, finished
 from shardforge.transforms.compose import Compose
@@ -91,8 +90,7 @@ class _WatchedView(ImageView):
 
 def watch(reader: ShardReader) -> Plan:
     """Run the recipe's `runtime` on samples from all over the split."""
-    with building_steps():
-        settings = Settings(reader.descriptions, {})
+    settings = settings_of(reader)
     transforms = list(settings.transforms)
     steps = [PlannedStep(str(spec["type"])) for spec in reader.description.runtime]
     movable = len(list(takewhile(_could_run_offline, transforms)))

@@ -1,11 +1,9 @@
 """Opening the built splits that a command's URL stands for."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from shardforge.compiler.output import shard_name
-from shardforge.errors import LoaderError, MissingFileError, ShardforgeError, message_of
+from shardforge.errors import MissingFileError
 from shardforge.shards.listing import is_tar
 from shardforge.shards.manifest import MANIFEST_NAME, Manifest
 from shardforge.storage.failures import StorageError
@@ -55,18 +53,6 @@ def size_of(url: str, storage: Storage) -> int:
         return storage.version(url).size
     except StorageError:  # A bucket refuses to give the first byte of an empty file.
         return storage.remote.call(url, lambda store, path: store.head(path)["size"])
-
-
-@contextmanager
-def building_steps() -> Iterator[None]:
-    """Turn what the registry raises for a manifest's transforms and collate into an error with advice."""
-    try:
-        yield
-    except ShardforgeError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        advice = " Pass --import with its module." * isinstance(error, KeyError)
-        raise LoaderError(f"The shards' recipe cannot be used here: {message_of(error)}{advice}") from error
 
 
 def _is_manifest(url: str) -> bool:

@@ -109,11 +109,9 @@ def _check_shard(
         advance(len(data))
         faults += len(found)
         yield from found
-    verdict.shards, verdict.samples, verdict.bytes = (
-        verdict.shards + 1,
-        verdict.samples + len(index),
-        verdict.bytes + size,
-    )
+    verdict.shards += 1
+    verdict.samples += len(index)
+    verdict.bytes += size
     if not faults and reader.shards.entries[number].xxh3 not in ("", whole.hexdigest()):
         yield Damage(name, None, "its samples are whole, but the file does not match the manifest's hash")
 

@@ -1,8 +1,13 @@
-"""Steps for a recipe's `offline`, `runtime` and `batch_transforms` lists. docs/transforms.md describes them."""
+"""Steps for a recipe's `offline`, `runtime` and `batch_transforms` lists. docs/transforms.md describes them.
+
+A file here that registers a type needs no mention anywhere else. The imports below are for type checkers and editors.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 from shardforge.imaging.view import Size
+from shardforge.registry import built_in, discover
 from shardforge.structures import to_tensor
-from shardforge.transforms.adapters import FromAlbumentations, FromPillow, FromTorchvision
 from shardforge.transforms.affine import RandomAffine, RandomRotation
 from shardforge.transforms.base import Geometric, Pixel, Random, Transform
 from shardforge.transforms.batch import BatchTransform
@@ -75,3 +80,16 @@ __all__ = [
     "TrivialAugmentWide",
     "to_tensor",
 ]
+
+discover(__name__, but={"adapters"})
+
+if TYPE_CHECKING:
+    from shardforge.transforms.adapters import FromAlbumentations, FromPillow, FromTorchvision
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:  # Only the adapters are left. Most programs use none, so they load on first use.
+            from shardforge.transforms import adapters
+
+            return getattr(adapters, name)
+        return built_in(__name__, name)

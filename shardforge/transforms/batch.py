@@ -8,10 +8,14 @@ from typing import Any, ClassVar
 import torch
 
 from shardforge.errors import TransformError, at
+from shardforge.registry import is_built_in
 from shardforge.transforms.base import Random, Run, Transform
 from shardforge.transforms.callables import UserStep
 from shardforge.transforms.compose import Compose, Steps
 from shardforge.transforms.rng import Rng
+
+# Whether a step takes any other collate's batches shows with the first of them.
+_KNOWN_COLLATES = ("Classification", "Detection", "HFDetr", "Matching", "PaddleViT", "Segmentation", "Torchvision")
 
 
 @dataclass(slots=True)
@@ -60,14 +64,14 @@ class BatchStage:
         self._num_classes = len(classes)
         self._owns_images = not any(isinstance(each, UserStep) for each in self.steps.walk())
         self._inner = [[each for each in step.walk() if isinstance(each, BatchTransform)] for step in self.steps]
-        layout = type(collate).__name__ if type(collate).__module__.startswith("shardforge.") else None
+        layout = type(collate).__name__ if is_built_in(type(collate)) else None
         with at("batch_transforms"):
             self.steps.check_works_on("batch")
             for number, inner in enumerate(self._inner):
                 with at(number):
                     for each in inner:
                         each.check_classes(len(classes))
-                        if layout and layout not in each.collates:
+                        if layout in _KNOWN_COLLATES and layout not in each.collates:
                             raise each.refusal(f"other batches than those of the {layout} collate")
 
     def __call__(self, batch: Any, rng: Rng) -> Any:

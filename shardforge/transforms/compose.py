@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from shardforge.errors import TransformError, at
 from shardforge.registry import REGISTRY, register
-from shardforge.transforms.adapters import adapted
 from shardforge.transforms.base import Run, Transform
 from shardforge.transforms.callables import UserStep
 from shardforge.transforms.normalize import Normalize
@@ -111,7 +110,11 @@ def build_steps(specs: Steps, name: str) -> list[Transform]:
 
 
 def _as_step(step: Callable[..., Any]) -> Transform:
-    return step if isinstance(step, Transform) else adapted(step) or UserStep(step)
+    if isinstance(step, Transform):
+        return step
+    from shardforge.transforms.adapters import adapted  # Built-in steps need not wait for these to load.
+
+    return adapted(step) or UserStep(step)
 
 
 def _build_all(specs: Steps, group: str | None, in_a_row: bool = True) -> list[Callable[..., Any]]:

@@ -16,7 +16,7 @@ from shardforge.runtime.settings import Settings
 from shardforge.shards.reader import ShardReader
 from shardforge.storage.reading import Storage
 from shardforge.storage.remote import StorageOptions
-from shardforge.tools.splits import building_steps
+from shardforge.tools.stored_recipe import settings_of
 from shardforge.tools.text import some
 from shardforge.transforms import Normalize
 
@@ -58,8 +58,7 @@ def load_tiles(
 ) -> list[Tile]:
     """Load with the task's plain collate. The other layouts hold the same pixels and labels in another shape."""
     reader = ShardReader(urls, Storage(storage_options))
-    with building_steps():
-        settings, task = Settings(reader.descriptions, {}), reader.description.task
+    settings, task = settings_of(reader), reader.description.task
     collate = build_collate(None, task, normalises=False) if task in _TASKS else list
     batch_steps = len(settings.batch_stage.steps) and type(settings.collate) is type(collate)
     if len(settings.batch_stage.steps) and not batch_steps:

@@ -90,8 +90,12 @@ def _inside(transform: Any) -> Iterable[Any] | None:
         return transform
     is_known = library_of(type(transform)) in ("torchvision", "albumentations")
     # albumentations' ColorJitter has `transforms` too, but they are plain functions, and it is no container.
-    is_single = any(kind.__name__ == "BasicTransform" for kind in type(transform).__mro__)
+    is_single = derives_from(transform, "BasicTransform")
     return getattr(transform, "transforms", None) if is_known and not is_single else None
+
+
+def derives_from(part: Any, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(part).__mro__)
 
 
 def library_of(code: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardforge.imaging.view import as_pixels
 from shardforge.transforms.adapters.annotations import Annotations
-from shardforge.transforms.adapters.base import Adapter, name_of
+from shardforge.transforms.adapters.base import Adapter, derives_from, name_of
 from shardforge.transforms.rng import Rng
 
 _QUIET = ("NO_ALBUMENTATIONS_UPDATE", "ALBUMENTATIONS_NO_TELEMETRY")
@@ -35,10 +35,10 @@ class FromAlbumentations(Adapter):
         vars(self).update(state, _copies=threading.local())
 
     def _keeps_places(self, part: Any) -> bool:
-        return _derives_from(part, "ImageOnlyTransform") or name_of(part) == "ToTensorV2"
+        return derives_from(part, "ImageOnlyTransform") or name_of(part) == "ToTensorV2"
 
     def _moves_annotations(self, part: Any) -> bool:
-        return _derives_from(part, "DualTransform") and name_of(part) != "Lambda"
+        return derives_from(part, "DualTransform") and name_of(part) != "Lambda"
 
     def _pipeline(self, planes: int) -> Any:
         """This thread's copy, for samples with so many planes. Only those with annotations have any."""
@@ -83,7 +83,3 @@ class FromAlbumentations(Adapter):
 def _plane_names(count: int) -> list[str]:
     """The first label map is `mask`, which transforms that look for objects read."""
     return [f"mask{number or ''}" for number in range(count - 1)] + ["coverage"]
-
-
-def _derives_from(part: Any, name: str) -> bool:
-    return any(kind.__name__ == name for kind in type(part).__mro__)
