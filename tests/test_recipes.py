@@ -2,11 +2,14 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from click.testing import CliRunner
 from support import RECIPES, SAMPLE_DATA, write_class_folders
 
 import shardforge
 from shardforge.cli import main
+from shardforge.compiler.recipe import Recipe
+from shardforge.compiler.recipe_text import RecipeText
 
 RECIPE = """\
 root: images
@@ -80,6 +83,22 @@ def test_a_mistake_gets_its_place_and_a_remedy(run, tmp_path, old, new, expected
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows(run, encoding):
     assert "3 samples in 1 shard" in run(("# café\n" + RECIPE).replace("\n", "\r\n").encode(encoding)).output
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "\u3000"])
+def test_other_kinds_of_space_read_as_spaces_except_inside_a_text(tmp_path, space):
+    pasted = (RECIPE + "name: a b  # remark\nquoted: 'a: b' \n").replace(" ", space)
+    (tmp_path / "r.yaml").write_text(pasted, "utf-8")
+    expected = yaml.safe_load(RECIPE) | {"name": f"a{space}b", "quoted": f"a:{space}b"}
+    assert RecipeText(tmp_path / "r.yaml").content == expected
+
+
+def test_leading_zeros_dates_and_times_keep_their_meaning(tmp_path):
+    source = "{type: Yolo, images: 2024-05-01, classes: [007, 010, 1:30, 0]}"
+    (tmp_path / "r.yaml").write_text(RECIPE.replace("{type: ImageFolder}", source).replace(": 30", ": 0640"))
+    split = Recipe.load(tmp_path / "r.yaml", overrides=["splits.train.loader.seed=010"]).splits["train"]
+    assert (split.source.images.name, split.source.classes) == ("2024-05-01", ["007", "010", "1:30", "0"])
+    assert (split.offline.transforms[0].max_size, split.section.loader.seed) == (640, 10)
 
 
 def test_paths_start_at_the_recipe_but_on_the_command_line_at_the_current_folder(run, tmp_path):

@@ -1,5 +1,6 @@
 """A recipe as it was written: its content, and the line on which each part stands."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import Any
 import yaml
 
 from shardforge.errors import MissingFileError, Place, RecipeError, message_of, place_of
+from shardforge.yaml_reading import AnySpace, not_yaml
 
 _MAX_RECIPE_BYTES = 1 << 20
 _MAX_RECIPE_VALUES = 100_000
+# Digits after a zero, dates, and times, which would be counted in sixties.
+_ONLY_TEXT = re.compile(r"[-+]?0[\d_]+|\d{4}-\d\d?-\d\d?.*|[-+]?\d[\d_]*(:\d\d?)+(\.[\d_]*)?")
 
 
 class RecipeText:
@@ -41,13 +45,8 @@ class RecipeText:
             parser = _Parser(path.read_bytes())
             self._tree = parser.get_single_node()
             return self._tree and parser.construct_document(self._tree)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-            problem = ", ".join(filter(None, (error.context, error.problem)))
-            raise RecipeError(f"{path}:{line}: not valid YAML: {problem}.{hint}") from None
         except (yaml.YAMLError, ValueError) as error:
-            raise RecipeError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
+            raise RecipeError(not_yaml(path, error)) from None
 
     def _copy(self, value: Any) -> Any:
         self._values += 1
@@ -65,9 +64,10 @@ class RecipeText:
         if not equals or not key:
             raise RecipeError(f"--set {setting}: write it as dotted.key=value.")
         try:
-            self.set(key, yaml.safe_load(text))
-        except yaml.YAMLError:
+            value = yaml.load(text, _Parser)
+        except (yaml.YAMLError, ValueError, RecursionError):
             raise RecipeError(f"--set {setting}: {text!r} is not valid YAML.") from None
+        self.set(key, value)
 
     def set(self, key: str, value: Any) -> None:
         names = key.split(".")
@@ -117,7 +117,13 @@ def dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
 
-class _Parser(yaml.SafeLoader):
+class _Parser(AnySpace, yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """Leave as text what only YAML 1.1 takes for something else, so that 0640 is never the octal for 416."""
+        if kind is yaml.ScalarNode and _ONLY_TEXT.fullmatch(value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuse a repeated key, which would silently replace the first."""
         node, seen = super().compose_mapping_node(anchor), set()

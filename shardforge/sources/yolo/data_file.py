@@ -13,10 +13,15 @@ from shardforge.sources.base import blame
 from shardforge.sources.files import descend, folded, path_parts
 from shardforge.sources.objects import MAX_KEYPOINTS
 from shardforge.sources.values import class_name, class_names, read_lines, read_text
+from shardforge.yaml_reading import AnySpace, not_yaml
 
 MAX_YAML_BYTES = 1 << 22
 _MAX_UNNAMED_CLASSES = 1_000_000
 _VALIDATION = ("val", "valid", "validation")
+
+
+class _TextLoader(AnySpace, yaml.BaseLoader):
+    pass
 
 
 @dataclass
@@ -33,9 +38,9 @@ class DataFile:
             content: Any = dict(line.split("=", 1) for _, line in lines if "=" in line and line[0] not in "#;")
         else:
             try:
-                content = yaml.load(read_text(self.path, "data file", MAX_YAML_BYTES), yaml.BaseLoader)
+                content = yaml.load(read_text(self.path, "data file", MAX_YAML_BYTES), _TextLoader)
             except yaml.YAMLError as error:
-                raise SourceError(f"{self.path} is not valid YAML: {' '.join(str(error).split())}") from None
+                raise SourceError(not_yaml(self.path, error)) from None
             except RecursionError:
                 raise SourceError(f"{self.path} is nested hundreds of levels deep, so it is no data file.") from None
         if not isinstance(content, dict):
