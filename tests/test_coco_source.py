@@ -215,13 +215,14 @@ def test_whatever_is_dropped_or_changed_is_counted(read, tmp_path):
         annotation(bbox=[4, 6, 0, 20]),
         annotation(bbox=None, segmentation=None),
         annotation(bbox=None),
-        annotation(segmentation=[]),
+        annotation(segmentation=[], iscrowd=1),
         annotation(image_id=404),
     ]
     content = document(annotations, [image(), image(), image(id=6, file_name="b.jpg")])
     found = read(content, masks=True, drop_empty=True)
-    assert boxes(found.only) == [[35, 0, 40, 8], [4, 6, 14, 26], [4, 6, 14, 26]]
-    assert found.only.gt_instances.masks.to_array().sum(axis=(1, 2)).tolist() == [200] * 3
+    assert boxes(found.only) == [[35, 0, 40, 8], [4, 6, 14, 26]]
+    assert found.only.gt_instances.masks.to_array().sum(axis=(1, 2)).tolist() == [200] * 2
+    assert found.only.ignored_instances.masks.to_array().sum() == 200
     assert found.counts == dict.fromkeys(
         [
             *("boxes clipped to the image", "polygons dropped: under 3 points", "boxes dropped: empty"),
@@ -231,6 +232,12 @@ def test_whatever_is_dropped_or_changed_is_counted(read, tmp_path):
         1,
     )
     assert read(content, masks=True).samples["images/b.jpg"].gt_instances.masks.shape == (0, 30, 40)
+
+
+@pytest.mark.parametrize("nothing", [GONE, None, [], [[]]])
+def test_a_box_is_no_mask_unless_asked(read, nothing):
+    content = document([annotation(), annotation(segmentation=nothing)])
+    assert "its annotation 2: it has a box but no outline" in read(content, masks=True).fault
 
 
 @pytest.mark.parametrize(

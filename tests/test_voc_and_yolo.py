@@ -113,6 +113,12 @@ def test_voc_pairs_files_by_name_and_follows_the_split_list(tmp_path):
         read_source(tmp_path, "Voc", split="valid")
 
 
+def test_a_listed_voc_id_with_a_dot_is_not_taken_for_a_shorter_one(tmp_path):
+    write(tmp_path, {"JPEGImages/clip.jpg": None, "Annotations/clip.xml": voc_xml(), "list.txt": "clip.0007"})
+    found = read_source(tmp_path, "Voc", split="list.txt")
+    assert not found.samples and "clip.0007" in found.fault
+
+
 def test_voc_instance_masks_follow_the_order_of_the_objects(tmp_path):
     indices = np.zeros((30, 40), np.uint8)
     indices[6:26, 4:14], indices[:3, :5], indices[28] = 2, 1, 255
@@ -147,10 +153,23 @@ def read_yolo(root, label, **options):
     ],
 )
 def test_yolo_labels_as_tools_save_them(tmp_path, label):
-    sample = read_yolo(tmp_path, label, masks=True).only
+    sample = read_yolo(tmp_path, label, masks="or_boxes").only
     assert boxes(sample) == [BOX] and sample.gt_instances.labels.tolist() == [1]
     (mask,) = sample.gt_instances.masks.to_array()
     assert mask[9:21, 4:14].all() and mask.sum() == sample.gt_instances.area[0] == 120
+
+
+def test_a_yolo_box_among_polygons_is_no_mask_unless_asked(tmp_path):
+    fault = read_yolo(tmp_path, f"1 0.1 0.3 0.35 0.3 0.35 0.7\n{LABEL}", masks=True).fault
+    assert "a.txt: line 2: it has a box but no outline" in fault and "`masks: or_boxes`" in fault
+
+
+def test_a_yolo_data_file_that_was_pasted_or_mistyped(tmp_path):
+    write(tmp_path, {"data.yaml": "train: images\nnames:\n  0: x\n  1: y z\n".replace(" ", "\xa0")})
+    assert read_yolo(tmp_path, LABEL, data="data.yaml", split="train", classes=None).catalog.classes == ["x", "y z"]
+    write(tmp_path, {"data.yaml": "train: images\nnames:\n\t0: x\n"})
+    with pytest.raises(SourceError, match=r"data\.yaml:3: not valid YAML.*not tabs"):
+        read_yolo(tmp_path, LABEL, data="data.yaml")
 
 
 @pytest.mark.parametrize(

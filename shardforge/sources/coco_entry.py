@@ -13,7 +13,7 @@ import numpy as np
 from shardforge.imaging.decode import Picture
 from shardforge.sources.base import Entry, blame
 from shardforge.sources.coco_file import Id, Positions
-from shardforge.sources.objects import Box, Object, boxes_of, check_count, detection_sample, enclosing
+from shardforge.sources.objects import Box, Masks, Object, boxes_of, check_count, detection_sample, enclosing
 from shardforge.sources.orientation import Exif, annotated_pixels
 from shardforge.sources.values import flag, number, positive_or_none
 from shardforge.structures import DataSample
@@ -28,7 +28,7 @@ class FileRules:
 
     path: str
     exif: Exif
-    masks: bool
+    masks: Masks
     keeps_crowds: bool
     class_numbers: Positions
     named_keypoints: list[int]

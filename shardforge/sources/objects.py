@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,8 @@ MAX_KEYPOINTS = 1_000
 _ROUNDING = 0.01
 
 Box = tuple[float, float, float, float]
+Masks = bool | Literal["or_boxes"]
+"""Whether samples get instance masks. With "or_boxes", an object that has no outline gets its box as its mask."""
 
 
 @dataclass(slots=True)
@@ -62,7 +64,7 @@ def detection_sample(
     objects: Iterable[Object],
     labels: Sequence[int],
     counts: Counter[str],
-    masks: bool = False,
+    masks: Masks = False,
     flip_indices: np.ndarray | None = None,
 ) -> DataSample:
     """Clip the boxes and drop the empty ones. Samples get keypoints if there are `flip_indices` [classes, K]."""
@@ -100,7 +102,7 @@ def detection_sample(
     )
 
 
-def _settle(each: Object, height: int, width: int, masks: bool, counts: Counter[str]) -> bool:
+def _settle(each: Object, height: int, width: int, masks: Masks, counts: Counter[str]) -> bool:
     """Give an object its clipped box, its area, and runs as its segmentation. Return whether it is kept."""
     runs = None
     if each.segmentation and (masks or each.box_xyxy is None or each.area is None):
@@ -121,6 +123,11 @@ def _settle(each: Object, height: int, width: int, masks: bool, counts: Counter[
     if each.area is None:
         each.area = (runs is not None and int(runs[1::2].sum())) or (right - left) * (bottom - top)
     if masks and runs is None:
+        if masks != "or_boxes" and not each.is_ignored:  # Nothing is trained on a region to ignore.
+            raise ValueError(
+                "it has a box but no outline, so it has no mask to train on. Draw one, or set `masks: or_boxes` in the "
+                "source to take such objects' boxes as their masks"
+            )
         counts["masks filled from the box: no segmentation"] += 1
         runs = segmentation_runs([[left, top, right, top, right, bottom, left, bottom]], height, width, counts)
     each.box_xyxy, each.segmentation = box, runs

@@ -87,7 +87,9 @@ class Voc(Source):
         stems, annotated = Stems(files), dict[str, str]()
         for _, line in read_lines(existing(home, listing, "split list"), "split list"):
             whole, bare = ("/".join(path_parts(each)) for each in (line, _PRESENCE.sub("", line)))
-            spellings = whole, bare, stem_of(bare), stem_of(bare.rpartition("/")[2])
+            # Only a file's extension is cut off, or an absent "clip.0007" would be taken for "clip".
+            plain = stem_of(bare) if bare.lower().endswith((extension, *IMAGE_EXTENSIONS)) else bare
+            spellings = whole, bare, plain, plain.rpartition("/")[2]
             file = next((found[0] for each in spellings if len(found := stems.matching(each)) == 1), bare + extension)
             counts["images dropped: listed again"] += stem_of(file) in annotated
             annotated[stem_of(file)] = f"{folder}/{file}"

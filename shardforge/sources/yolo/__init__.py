@@ -14,7 +14,7 @@ from shardforge.registry import SOURCES, register
 from shardforge.sources.base import BadEntry, Catalog, Entry, Source, existing, key_prefix
 from shardforge.sources.files import IMAGE_EXTENSIONS, Stems, descend, find_files, stem_of, visible
 from shardforge.sources.image_finder import ImageFinder
-from shardforge.sources.objects import categories_of
+from shardforge.sources.objects import Masks, categories_of
 from shardforge.sources.orientation import Exif
 from shardforge.sources.values import ClassNames, class_names, digest_of, read_lines
 from shardforge.sources.yolo.data_file import DataFile
@@ -39,7 +39,7 @@ class Yolo(Source):
     images: Path | None = None
     labels: Path | None = None
     classes: ClassNames | None = None
-    masks: bool = False
+    masks: Masks = False
     drop_empty: bool = False
     exif: Exif = "apply"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardforge.imaging.decode import Picture
 from shardforge.sources.base import Entry, blame
-from shardforge.sources.objects import Object, check_count, detection_sample
+from shardforge.sources.objects import Masks, Object, check_count, detection_sample
 from shardforge.sources.orientation import Exif, annotated_pixels
 from shardforge.sources.values import number, read_lines
 from shardforge.structures import DataSample
@@ -28,7 +28,7 @@ class YoloRules:
     values_per_keypoint: int
     flip_indices: np.ndarray | None
     digest: bytes
-    masks: bool
+    masks: Masks
     exif: Exif
 
 
