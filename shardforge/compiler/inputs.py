@@ -52,6 +52,11 @@ class Inputs:
         """Take it before reading the files, so that a change while they are read shows next time."""
         return _combine(entry, [self._status(path) for path in entry.files()])
 
+    def file_stamp(self, path: str) -> int:
+        """The stamp of a file that belongs to no entry."""
+        status = self._status(path)
+        return UNKNOWN if status is None else xxh3_64_intdigest(ascii(status).encode())
+
     def digest(self, entry: Entry, data: bytes | None = None) -> int:
         """`data` is what `entry.read()` gave, which may save reading the file again."""
         own = entry.path if data is not None and type(entry).read is Entry.read else None
