@@ -59,6 +59,8 @@ def run(tmp_path, monkeypatch):
             [":13: splits.train.runtime.0.transforms2.0.type", "'RandomHorizontalFlip'?"],
         ),
         ("p: 0.5", "p: 50", [":13:", "p is 50"]),
+        ("shuffle: true", "pairs: {k: 2}", [":15: splits.train.loader.pairs", "for graph matching"]),
+        ("shuffle: true", "drop_last: true, pad_last: true", [":15:", "contradicts drop_last"]),
         ("shuffle", "shufle", [":15:", "Did you mean 'shuffle'?"]),
         ("Classification", "Clasification", [":15: splits.train.loader.collate.type", "'Classification'?"]),
         ("LimitSize, max_size: 30", "RandomHorizontalFlip", [":7:", "random", "`runtime`"]),
@@ -134,3 +136,14 @@ def test_one_split_builds_where_the_other_is_absent(tmp_path):
 
 def test_the_command_line_starts_without_torch():
     subprocess.run([sys.executable, "-c", "import shardforge.cli, sys; assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"), [("mode", "al", r"willow.yaml:\d+.*'all'"), ("cls", "Dock", "'Duck'")]
+)
+def test_bad_pairs_stop_the_build(tmp_path, name, value, message):
+    with pytest.raises(shardforge.ShardforgeError, match=message):
+        shardforge.build(
+            RECIPES / "willow.yaml", output=tmp_path, overrides={f"splits.test.loader.pairs.{name}": value}
+        )
+    assert not list(tmp_path.glob("*/*"))

@@ -12,8 +12,9 @@ from pydantic_core import to_jsonable_python
 from shardforge.collate.choose import build_collate
 from shardforge.compiler.recipe_text import RecipeText
 from shardforge.compiler.schema import SplitSection, validate
-from shardforge.errors import RecipeError, suggest
+from shardforge.errors import LoaderError, RecipeError, suggest
 from shardforge.registry import REGISTRY, SOURCES
+from shardforge.shards.pair_options import PairOptions
 from shardforge.sources import Source
 from shardforge.storage.urls import is_remote
 from shardforge.transforms import Compose
@@ -30,6 +31,13 @@ class Split:
     source: Source
     offline: Compose
     section: SplitSection
+
+    def check_classes(self, classes: list[str]) -> None:
+        """Check what had to wait for the dataset to be listed."""
+        try:
+            PairOptions.parse(self.section.loader.pairs or {}, classes)
+        except LoaderError as error:
+            raise RecipeError(f"splits.{self.name}.loader.pairs: {error}") from None
 
     def record(self) -> dict[str, Any]:
         """Return how the split is built, as JSON values for the manifest."""
@@ -105,4 +113,11 @@ def _build_split(text: RecipeText, name: str, section: SplitSection) -> Split:
         collate = build_collate(section.loader.collate, source.task, normalises=normalises(runtime))
     with text.blame(*place, "loader"):
         BatchStage(section.loader.batch_transforms, (), collate)
+    if section.loader.drop_last and section.loader.pad_last:
+        raise text.error((*place, "loader", "pad_last"), "this contradicts drop_last. Remove one of them.")
+    if section.loader.pairs is not None:
+        with text.blame(*place, "loader", "pairs"):
+            if source.task != "matching":
+                raise ValueError(f"this is for graph matching, but the source is for {source.task}. Remove it.")
+            PairOptions.parse(section.loader.pairs, None)
     return Split(name, source, offline, section)

@@ -24,8 +24,8 @@ class PairOptions(BaseModel):
     shuffle_keypoints: bool = True
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], classes: list[str]) -> Self:
-        """Check the values, and turn a class's number into its name."""
+    def parse(cls, given: Mapping[str, Any], classes: list[str] | None) -> Self:
+        """Check the values and, once the classes are known, turn a class's number into its name."""
         for name in given:
             if name not in cls.model_fields:
                 raise LoaderError(f"`pairs` has no option {name!r}. {suggest(name, cls.model_fields)}")
@@ -36,7 +36,7 @@ class PairOptions(BaseModel):
             name, reason = str(error.errors()[0]["loc"][0]), f"{error.errors()[0]['msg']}."
             hints = {"mode": suggest(plain.get("mode"), get_args(Mode)), "cls": "Give a class's name or number."}
             raise LoaderError(f"In `pairs`, {name} is {plain[name]!r}. {hints.get(name, reason)}") from None
-        return options.model_copy(update={"cls": _class_name(options.cls, classes)})
+        return options if classes is None else options.model_copy(update={"cls": _class_name(options.cls, classes)})
 
 
 def _class_name(chosen: str | int | None, classes: list[str]) -> str | None:
