@@ -25,7 +25,8 @@ class Mark:
         if os.environ.get("TEST_NODE") == "doomed":
             pathlib.Path(os.environ["TEST_BUSY"]).touch()
             time.sleep(600)
-        sample["image"] = brighten(sample["image"], OFFSET)
+        offset = OFFSET * int(pathlib.Path(__file__).with_name("offset").read_text())
+        sample["image"] = brighten(sample["image"], offset)
         return sample
 
 @shardforge.register
@@ -68,6 +69,7 @@ def main(folder):
     (folder / "code").mkdir()
     (folder / "code/my_steps.py").write_text(STEPS)
     (folder / "code/my_helper.py").write_text("def brighten(image, offset):\n    return image // 2 + offset\n")
+    (folder / "code/offset").write_text("1")
     results = {}
 
     def build(name, step, *options):

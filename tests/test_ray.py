@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from build_support import Project, visible_files
 
+from shardforge.compiler.state import State, decode
 from shardforge.errors import BuildError
 
 # Nothing but loopback can be reached from in here, and every process in here ends with the first.
@@ -42,6 +43,12 @@ def test_two_nodes_of_which_one_is_killed_give_the_bytes_of_a_local_build(scenar
     assert not results["has files"]
     assert visible_files(folder / "on ray") == visible_files(folder / "local")
     assert len(visible_files(folder / "local")) > 5
+
+
+def test_files_that_steps_read_on_the_nodes_are_followed(scenario):
+    folder, _ = scenario
+    state = decode((folder / "on ray/all/.shardforge-state").read_bytes(), State)
+    assert [each.path for each in state.readings] == [bytes(folder / "code/offset")]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import errno
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from shardforge.compiler.fingerprint import Fingerprint
 from shardforge.compiler.output import Output
 from shardforge.compiler.recipe import Overrides, PathLike, Recipe, Split
 from shardforge.compiler.split_build import Settings, SplitBuild
+from shardforge.compiler.step_reads import StepReads, runs_other_code
 from shardforge.compiler.summary import Summary
 from shardforge.cores import usable_cores
 from shardforge.errors import BuildError, MissingFileError, RecipeError, suggest
@@ -54,33 +56,48 @@ def build(
     folder = _open_folder(plan, chosen, storage_options)
     code = {each.name: Fingerprint(each.source, each.offline, each.section.store) for each in chosen}
     threads = ThreadExecutor(usable_cores() if executor == "ray" else workers or usable_cores())
+    reads = StepReads()
+    watched = {each.name: reads.watch(each) for each in chosen if runs_other_code(each.offline)}
 
-    with _open_executor(executor, threads, workers, code.values()) as running:
+    with _open_executor(executor, threads, workers, code.values(), reads) as running:
         settings = Settings(plan.root, threads, running, max_bad_share if skip_bad else None, fresh, progress)
         catalogs, remarks = _scan(plan, chosen)
-        builds = {each.name: SplitBuild(each, catalogs[each.name], code[each.name], settings) for each in chosen}
+        splits = {each.name: each for each in chosen} | watched
+        builds = {name: SplitBuild(each, catalogs[name], code[name], settings) for name, each in splits.items()}
         own_classes = {name: catalog.classes for name, catalog in catalogs.items()}
         sort = all(plan.splits[name].source.sorts_classes for name in catalogs)
         del catalogs
         with _explained(folder), folder.locked():
             built = _recover(folder, builds)
             numbering = agree_with_built(number_classes(own_classes, sort=sort), built, remarks)
-            outputs = {name: Output(folder / name) for name in builds}
-            for each in outputs.values():
-                each.open()
-            summaries, failures = {}, []
-            for name, each in outputs.items():
-                try:
-                    labels = numbering.labels(own_classes[name])
-                    summaries[name] = builds.pop(name).stage(each, numbering.names, labels, remarks)
-                except BadSamplesError as failure:
-                    failures.append(failure)
-            if failures:
-                raise BadSamplesError.merged(failures)
-            for each in outputs.values():
-                each.decide()
-            for each in outputs.values():
-                each.commit()
+            for each in chosen:
+                each.check_classes(numbering.names)
+            outputs = {name: Output(folder / name, reads.readings if name in watched else ()) for name in builds}
+
+            def stage(name: str) -> Summary:
+                labels = numbering.labels(own_classes[name])
+                summary = builds.pop(name).stage(outputs[name], numbering.names, labels, remarks)
+                return replace(summary, doubt=reads.doubt) if name in watched and reads.doubt else summary
+
+            return _publish(outputs, stage)
+
+
+def _publish(outputs: dict[str, Output], stage: Callable[[str], Summary]) -> dict[str, Summary]:
+    """Take all splits through each step before the next, so that a failure in one leaves every other as it was."""
+    for each in outputs.values():
+        each.open()
+    summaries, failures = {}, []
+    for name in outputs:
+        try:
+            summaries[name] = stage(name)
+        except BadSamplesError as failure:
+            failures.append(failure)
+    if failures:
+        raise BadSamplesError.merged(failures)
+    for each in outputs.values():
+        each.decide()
+    for each in outputs.values():
+        each.commit()
     return summaries
 
 
@@ -97,14 +114,14 @@ def _open_folder(plan: Recipe, chosen: list[Split], storage_options: Mapping[str
 
 
 def _open_executor(
-    name: str, threads: ThreadExecutor, workers: int | None, code: Iterable[Fingerprint]
+    name: str, threads: ThreadExecutor, workers: int | None, code: Iterable[Fingerprint], reads: StepReads
 ) -> AbstractContextManager[Executor]:
     if name == "threads":
         return nullcontext(threads)
     if name == "ray":
         from shardforge.compiler.ray_executor import on_ray
 
-        return on_ray(workers, code)
+        return on_ray(workers, code, reads)
     raise RecipeError(f"There is no executor {name!r}. {suggest(name, ['threads', 'ray'])}")
 
 

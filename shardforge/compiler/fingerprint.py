@@ -10,7 +10,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePath
@@ -29,6 +29,15 @@ _STATELESS = (type(threading.Lock()), type(threading.RLock()), type(sys.stdout),
 # With these, code can reach what its text does not name.
 _DYNAMIC_BUILTINS = {"__import__", "eval", "exec", "globals"}
 _DYNAMIC_IMPORTS = {"import_module", "run_path", "run_module", "exec_module"}
+# These look at files from native code, where `step_reads` cannot watch them.
+_UNWATCHED_CALLS = {
+    *("imread", "imreadmulti", "VideoCapture", "FileStorage", "read_image", "read_file", "decode_image"),
+    *("exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime"),
+}
+_UNWATCHED_LIBRARIES = {
+    *("duckdb", "h5py", "lmdb", "netCDF4", "onnxruntime", "OpenEXR", "openslide", "osgeo"),
+    *("polars", "pyarrow", "pyvips", "rasterio", "safetensors", "SimpleITK"),
+}
 _BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
     *("__annotations__", "__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__", "_abc_impl"),
@@ -63,6 +72,10 @@ class Fingerprint:
 
     def _doubt(self, cause: str) -> None:
         self.doubt = self.doubt or cause
+
+    def _doubt_unwatched(self, names: Iterable[str], unwatched: set[str]) -> None:
+        if self._reads_files and (found := unwatched.intersection(names)):
+            self._doubt(f"`{min(found)}` to look at files")
 
     def _write(self, label: str, data: Any = b"") -> None:
         self._hash.update(f"{label!a} {len(data)} ".encode())
@@ -121,6 +134,7 @@ class Fingerprint:
         if kind is MethodType:
             return [value.__func__, value.__self__]
         if kind is BuiltinFunctionType:
+            self._doubt_unwatched([value.__name__], _UNWATCHED_CALLS)
             return [value.__qualname__, value.__self__, sys.modules.get(value.__module__)]
         if kind in (staticmethod, classmethod):
             return [value.__func__]
@@ -146,6 +160,8 @@ class Fingerprint:
             return []
         attributes = getattr(value, "__dict__", None)
         if isinstance(reduced, str):  # It is pickled by name, as a function under `functools.cache` is.
+            if self._reads_files and is_users(_home(value)) and hasattr(value, "cache_info") and value.cache_info()[3]:
+                self._doubt(f"what {reduced} has cached in this process")
             return [kind, reduced, attributes if hasattr(value, "__wrapped__") else sys.modules.get(_home(value))]
         parts = [list(each) if isinstance(each, Iterator) else each for each in reduced]
         return [kind, *parts, attributes if is_users(_home(kind)) else None]
@@ -165,17 +181,19 @@ class Fingerprint:
         if not is_users(home := space.get("__name__", "")):
             if function.__name__ in _DYNAMIC_IMPORTS:
                 self._doubt(f"`{function.__name__}`")
+            self._doubt_unwatched([function.__name__], _UNWATCHED_CALLS)
             # A library's decorator may have wrapped a user's function, or closed over a user's values.
             return [self._library(home), function.__qualname__, function.__defaults__, *cells]
         parts = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), *cells]
         for code in _with_nested(function.__code__):
+            self._doubt_unwatched(code.co_names, _UNWATCHED_CALLS)
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
             for number, step in enumerate(steps):
                 name, is_global = step.argval, step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
                 if step.opname == "IMPORT_NAME":
                     level, names = steps[number - 2].argval, steps[number - 1].argval
                     parts += self._import("." * level + name, space.get("__package__"), names or ())
-                elif is_global and name in space and name not in _BOOKKEEPING:
+                elif is_global and name in space and (name not in _BOOKKEEPING or name == "__file__"):
                     parts.append((name, space[name]))
                 elif is_global and name in _DYNAMIC_BUILTINS:
                     self._doubt(f"`{name}` in {function.__qualname__}")
@@ -201,6 +219,7 @@ class Fingerprint:
     def _library(self, module: str) -> str:
         if (top := module.partition(".")[0]) not in self._libraries:
             self._libraries.add(top)
+            self._doubt_unwatched([top], _UNWATCHED_LIBRARIES)
             self._write(library_identity(top))
         return module
 

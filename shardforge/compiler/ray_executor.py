@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from shardforge.compiler.fingerprint import Fingerprint
 from shardforge.compiler.libraries import is_users, own_identity
+from shardforge.compiler.state import Reading
+from shardforge.compiler.step_reads import StepReads
 from shardforge.errors import BuildError, ShardforgeError
 from shardforge.registry import REGISTRY
 
@@ -36,7 +38,7 @@ _logger = logging.getLogger("shardforge")
 
 
 @contextmanager
-def on_ray(workers: int | None, code: Iterable[Fingerprint]) -> Iterator["RayExecutor"]:
+def on_ray(workers: int | None, code: Iterable[Fingerprint], reads: StepReads) -> Iterator["RayExecutor"]:
     """Join the cluster that this process is in, or else the one at RAY_ADDRESS or on this machine. None is started."""
     is_guest = not ray.is_initialized()
     if is_guest:
@@ -47,7 +49,7 @@ def on_ray(workers: int | None, code: Iterable[Fingerprint]) -> Iterator["RayExe
                 f"Cannot join a Ray cluster. Run this on one of its nodes, or set RAY_ADDRESS. Ray says: {error}"
             ) from None
     try:
-        yield RayExecutor(workers, list(code))
+        yield RayExecutor(workers, list(code), reads)
     finally:
         if is_guest:
             ray.shutdown()
@@ -56,8 +58,8 @@ def on_ray(workers: int | None, code: Iterable[Fingerprint]) -> Iterator["RayExe
 class RayExecutor:
     """A user's own modules travel by value, as they are in this process, so workers need none of their files."""
 
-    def __init__(self, workers: int | None, code: list[Fingerprint]) -> None:
-        self._workers = workers
+    def __init__(self, workers: int | None, code: list[Fingerprint], reads: StepReads) -> None:
+        self._workers, self._reads = workers, reads
         self._imported = {name: module for each in code for name, module in each.imported.items()}
         self._registered = {name: target for each in code for name, target in each.registered.items()}
         self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
@@ -67,14 +69,16 @@ class RayExecutor:
         modules, remaining = _users_modules(), iter(inputs)
         waiting: deque[Any] = deque()
         try:
-            shipment = ray.put(_dumps((job, self._imported, self._registered), modules))
+            shipment = ray.put(_dumps((job, self._reads, self._imported, self._registered), modules))
             while True:
                 room = self._workers or _TASKS_PER_CPU * max(_cpus(), 1)
                 while len(waiting) < room and (chunk := list(islice(remaining, _INPUTS_PER_TASK))):
                     waiting.append(self._task.remote(own_identity(), shipment, _dumps(chunk, modules)))
                 if not waiting:
                     return
-                yield from _result(waiting[0])
+                results, readings = _result(waiting[0])
+                self._reads.readings += readings
+                yield from results
                 waiting.popleft()
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), ShardforgeError):
@@ -134,10 +138,11 @@ def _dumps(value: Any, by_value: list[ModuleType]) -> bytes:
             ray.cloudpickle.unregister_pickle_by_value(module)
 
 
-_unpacked: tuple[bytes, Any] = b"", None
+_unpacked: tuple[bytes, Any, Any] = b"", None, None
 
 
-def _run(identity: str, shipment: bytes, chunk: bytes) -> list[Any]:
+def _run(identity: str, shipment: bytes, chunk: bytes) -> tuple[list[Any], list[Reading]]:
+    """Return the results, and the files that the steps have read here since the last task."""
     global _unpacked
     if identity != own_identity():
         raise BuildError(
@@ -145,9 +150,12 @@ def _run(identity: str, shipment: bytes, chunk: bytes) -> list[Any]:
             f"machine ({own_identity()}, not {identity}), so it would write other bytes. Install the same on all."
         )
     if shipment != _unpacked[0]:
-        job, imported, registered = ray.cloudpickle.loads(shipment)
+        job, reads, imported, registered = ray.cloudpickle.loads(shipment)
         sys.modules.update(imported)
         for name, target in registered.items():
             REGISTRY.register(target, name=name, force=True)
-        _unpacked = shipment, job
-    return list(map(_unpacked[1], ray.cloudpickle.loads(chunk)))
+        _unpacked = shipment, job, reads
+    _, job, reads = _unpacked
+    results = list(map(job, ray.cloudpickle.loads(chunk)))
+    readings, reads.readings = reads.readings, []
+    return results, readings

@@ -24,6 +24,14 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     counts: dict[str, int]
 
 
+class Reading(msgspec.Struct, array_like=True, gc=False):
+    """A file or folder as an offline step found it. With an unknown digest, `path` may name anything else it used."""
+
+    path: bytes
+    stamp: int = UNKNOWN
+    digest: int = UNKNOWN
+
+
 class Note(msgspec.Struct):
     """A finished shard. `entry` goes into the manifest, renamed. `description` hashes the one in its index."""
 
@@ -43,11 +51,12 @@ class Note(msgspec.Struct):
 
 
 class State(msgspec.Struct):
-    """Shards, and the entries dropped among them, as the code and recipe with this `fingerprint` made them."""
+    """Shards, and the entries dropped among them, as the code with this `fingerprint` made them from `readings`."""
 
     fingerprint: str = ""
     shards: list[Note] = []
     dropped: list[Record] = []
+    readings: list[Reading] = []
 
 
 class Written(msgspec.Struct):
