@@ -9,6 +9,7 @@ from support import make_folder_dataset, photo
 
 import shardforge
 from shardforge import Compose, DataSample, register
+from shardforge.collate import Classification
 from shardforge.errors import TransformError
 from shardforge.registry import Registry
 from shardforge.transforms import (
@@ -184,3 +185,9 @@ def test_a_users_types_and_fields_reach_the_batch(tmp_path):
     assert batch["image"].shape == (4, 3, 30, 20) and torch.equal(batch["red_map"], 255 - batch["image"][:, 0])
     assert batch["name"] == batch["key"] and len(batch["noise"].unique()) == 4
     assert next(iter(shardforge.loader(split)))["image"].shape == (1, 3, 30, 20)
+
+
+def test_an_integer_too_large_for_a_tensor_reaches_the_batch():
+    image = np.zeros((2, 2, 3), np.uint8)
+    samples = [DataSample(image=image, gt_label=0, digest=value) for value in (2**63 + 5, 1)]
+    assert Classification()(samples)["digest"] == [2**63 + 5, 1]

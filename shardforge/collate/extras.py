@@ -1,6 +1,7 @@
 """Collating the fields that a user has added to samples."""
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ def collate_values(values: list[Any]) -> Any:
     if all(isinstance(each, Mapping) and set(each) == set(values[0]) for each in values):
         return {name: collate_values([each[name] for each in values]) for name in values[0]}
     if all(isinstance(each, int | float | np.number | np.bool_) for each in values):
-        return torch.tensor([each.item() if isinstance(each, np.generic) else each for each in values])
+        with suppress(ValueError, RuntimeError):  # No tensor holds an integer past 63 bits, such as a hash.
+            return torch.tensor([each.item() if isinstance(each, np.generic) else each for each in values])
     values = [as_tensor_if_numeric(each) for each in values]
     if all(isinstance(each, torch.Tensor) and each.shape == values[0].shape for each in values):
         return torch.stack(values)
