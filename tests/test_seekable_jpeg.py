@@ -8,6 +8,8 @@ from support import encoded, photo, pillow_pixels
 
 from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
+from shardforge.imaging.jpeg_segments import segments
+from shardforge.imaging.seekable import decode_ordinary, make_seekable
 from shardforge.imaging.stored import Codec, encode_jpeg, encode_lossless
 
 SAMPLINGS = ["411", "420", "422", "440", "444"]
@@ -148,3 +150,63 @@ def test_damaged_bytes_give_an_error_or_pixels_but_never_a_crash():
         except ImageError:
             errors += 1
     assert 100 < errors < 1500
+
+
+def libjpegs(pixels, quality, subsampling):
+    return encoded(pixels, quality=quality, subsampling=":".join(subsampling))
+
+
+@pytest.mark.parametrize("subsampling", ["420", "422", "444"])
+def test_our_encoder_writes_libjpegs_bytes_and_the_same_seek_table(subsampling):
+    rng = np.random.default_rng(0)
+    for width, height in [(1, 1), (8, 8), (9, 2), (17, 24), (40, 10), (128, 16), (136, 33), (300, 100), (3, 70)]:
+        rows, columns = np.indices((height, width))
+        lone_high_frequency = 128 + 90 * np.cos((rows % 8 + 0.5) * 7 * np.pi / 8) * np.cos((columns % 8 + 0.5) * 2.75)
+        for pixels in (
+            photo(width, height),
+            rng.integers(0, 2, (height, width, 3), np.uint8) * 255,
+            np.kron(rng.integers(0, 2, (height, width, 3), np.uint8) * 255, np.ones((8, 8, 1), np.uint8))[
+                :height, :width
+            ],
+            np.repeat(lone_high_frequency[..., None], 3, axis=2).astype(np.uint8),
+        ):
+            for quality in (1, 50, 90, 100):
+                expected = make_seekable(libjpegs(pixels, quality, subsampling))
+                assert encode_jpeg(pixels, quality, subsampling).data == expected
+
+
+def test_a_scan_too_long_for_a_seek_table_is_stored_without_one():
+    noise = np.random.default_rng(0).integers(0, 256, (3000, 3000, 3), np.uint8)
+    image = encode_jpeg(noise, 100, "444")
+    assert image.codec == Codec.JPEG and image.data == libjpegs(noise, 100, "444")
+
+
+def decoded_in_one_pass(data):
+    return decode_ordinary(data, list(segments(data, header_only=True)))
+
+
+def test_real_photos_decode_in_one_pass_and_encode_as_libjpeg_does(real_data):
+    files = [data for path in real_data.rglob("*") if path.is_file() and (data := path.read_bytes())[:2] == b"\xff\xd8"]
+    found = [(pixels, data) for data in files if (pixels := decoded_in_one_pass(data)) is not None]
+    assert len(found) > 0.8 * len(files)
+    for pixels, data in found:
+        assert np.array_equal(pixels, pillow_pixels(data))
+        assert encode_jpeg(pixels, 90, "420").data == make_seekable(libjpegs(pixels, 90, "420"))
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_one_pass_decoding_leaves_anything_unusual_to_libjpeg(sampling):
+    pixels = photo(75, 41)
+    data = opencv_jpeg(pixels, sampling)
+    assert np.array_equal(decoded_in_one_pass(data), pillow_pixels(data))
+    middle = len(data) - 200
+    for odd in (
+        data[:middle] + b"\xff\xd9",
+        data[:middle] + b"\xff\xd9" + data[middle:],
+        data[:-2] + bytes(3) + data[-2:],
+        opencv_jpeg(pixels, sampling, cv2.IMWRITE_JPEG_RST_INTERVAL, 2),
+        encoded(pixels, keep_rgb=True),
+        encoded(pixels, progressive=True),
+        encoded(pixels, mode="CMYK"),
+    ):
+        assert decoded_in_one_pass(odd) is None

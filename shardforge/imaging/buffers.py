@@ -1,6 +1,7 @@
 """Recycled memory for batches and masks. Touching a fresh page costs more than filling it."""
 
 import math
+import threading
 from collections import defaultdict
 from typing import Any
 
@@ -51,3 +52,16 @@ class _Lease:
 
     def __del__(self) -> None:
         self._pool._take_back(self._capacity, self._memory)
+
+
+class _OwnedByThread(threading.local):
+    def __init__(self) -> None:
+        self.buffers = BufferPool(spares_per_size=1)
+
+
+_own = _OwnedByThread()
+
+
+def scratch(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `np.empty`, from memory that this thread has used before. The spare memory is freed when the thread ends."""
+    return _own.buffers.empty(shape, dtype)

@@ -37,9 +37,9 @@ def exif_orientation(exif: bytes) -> int:
     return 1
 
 
-def jpeg_header(data: bytes) -> Header:
+def jpeg_header(segments: list[jpeg_segments.Segment]) -> Header:
     frame, exif = b"", b""
-    for segment in jpeg_segments.segments(data, with_scans=False):
+    for segment in segments:
         if segment.marker in _JPEG_FRAMES:
             frame = frame or segment.payload
         elif segment.marker == _JPEG_EXIF and segment.payload.startswith(_EXIF_TAG):

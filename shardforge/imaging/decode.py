@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 
 from shardforge.errors import ImageError
 from shardforge.imaging import containers, jpeg_segments
-from shardforge.imaging.seekable import make_seekable
+from shardforge.imaging.seekable import decode_ordinary, make_seekable
 
 MAX_PIXELS = 500_000_000
 
@@ -32,17 +32,22 @@ class Picture:
 
     `pixels` is RGB uint8 [H,W,3] as the file stores it: grey is repeated, alpha is dropped, 16-bit samples keep their
     high byte, and of several frames the first counts. `orientation` is the EXIF value, which `upright()` applies.
+
+    With `by_libjpeg`, our own quicker decoder is not used, so that it can be checked against the result.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, by_libjpeg: bool = True) -> None:
         self.data = data
         self.is_jpeg = data.startswith(jpeg_segments.START)
         with _as_image_error():
-            if self.is_jpeg or containers.is_webp(data):
-                header = containers.jpeg_header(data) if self.is_jpeg else containers.webp_header(data)
-                _check_size(header.width, header.height)
-                self.pixels = self._decode_jpeg(header.is_cmyk) if self.is_jpeg else _decode_webp(data)
-                self.orientation = containers.exif_orientation(header.exif)
+            if self.is_jpeg:
+                segments = list(jpeg_segments.segments(data, header_only=True))
+                self.orientation = _checked_orientation(header := containers.jpeg_header(segments))
+                pixels = None if by_libjpeg else decode_ordinary(data, segments)
+                self.pixels = self._decode_jpeg(header.is_cmyk) if pixels is None else pixels
+            elif containers.is_webp(data):
+                self.orientation = _checked_orientation(containers.webp_header(data))
+                self.pixels = _decode_webp(data)
             else:
                 image, self.orientation = _load(data)
                 self.pixels = _rgb(image)
@@ -115,6 +120,11 @@ def _as_image_error() -> Iterator[None]:
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ImageError(f"{width:,}×{height:,} pixels is over the limit of {MAX_PIXELS:,}; cut it into tiles")
+
+
+def _checked_orientation(header: containers.Header) -> int:
+    _check_size(header.width, header.height)
+    return containers.exif_orientation(header.exif)
 
 
 def _decode_webp(data: bytes) -> np.ndarray:

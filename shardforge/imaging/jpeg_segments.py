@@ -30,17 +30,31 @@ class Segment(NamedTuple):
         return self.marker > _JFIF or self.marker == _COMMENT
 
 
-def segments(data: bytes, with_scans: bool = True) -> Iterator[Segment]:
-    """Yield the segments of the file's first image, or those before its first scan, passing over stray bytes."""
+def segments(data: bytes, header_only: bool = False) -> Iterator[Segment]:
+    """Yield the segments of the file's first image, passing over stray bytes.
+
+    With `header_only` the first scan is the last, and is taken to reach to the file's end mark without being searched.
+    """
     found = _MARKER.search(data, 2)
-    while found and (marker := found[0][1]) != _END and (with_scans or marker != SCAN):
+    while found and (marker := found[0][1]) != _END:
         start = found.end() + 2
         stop = start + max(int.from_bytes(data[start - 2 : start]) - 2, 0)
         payload = data[start:stop]
+        if marker == SCAN and header_only:
+            yield Segment(marker, payload, start, len(data) - len(END))
+            return
         found = _MARKER.search(data, stop)
         if marker == SCAN:
             stop = found.start() if found else len(data)
         yield Segment(marker, payload, start, stop)
+
+
+def may_be_rgb(header: list[Segment]) -> bool:
+    """Whether anything hints that the three components are not YCbCr."""
+    return any(
+        (marker == _ADOBE and payload[11:12] != b"\1") or (marker == SCAN and payload[1:6:2] == b"RGB")
+        for marker, payload, _, _ in header
+    )
 
 
 def pack(marker: int, payload: bytes) -> bytes:

@@ -77,7 +77,20 @@ _define((operator.mul,), "mul")
 _define((operator.rshift,), "ashr")
 _define((operator.lshift,), "shl")
 _define((operator.and_,), "and_")
-_define((operator.or_,), "or_")
+_define((operator.or_, operator.ior), "or_")
+_define((operator.xor,), "xor")
+
+
+@intrinsic
+def bit_lengths(typing: Any, values: Any) -> Any:
+    """The bits that each lane needs. No lane may be negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_INTS, [_INTS, ir.IntType(1)])
+        leading_zeros = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctlz.v{LANES}i32")
+        return builder.sub(ir.Constant(_INTS, [32] * LANES), builder.call(leading_zeros, [args[0], ir.IntType(1)(0)]))
+
+    return _lanes(_lanes), generate
 
 
 @intrinsic
@@ -143,6 +156,20 @@ def _pair_store(stored: Any) -> Any:
 
 
 store_byte_pairs, store_word_pairs = _pair_store(_BYTES), _pair_store(_INTS)
+
+
+@intrinsic
+def load_word_pairs(typing: Any, array: Any, index: Any) -> Any:
+    """The reverse of `store_word_pairs`, for any array: of 32 words from a flat index, the even and the odd ones."""
+    pairs, result = ir.VectorType(_I32, 2 * LANES), types.UniTuple(_lanes, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        span = 2 * LANES * 32 // array.dtype.bitwidth
+        words = builder.load(address(context, builder, array, args[0], args[1], pairs, span), align=1)
+        sides = [_shuffle(builder, words, words, range(side, 2 * LANES, 2)) for side in (0, 1)]
+        return context.make_tuple(builder, result, sides)
+
+    return result(array, types.intp), generate
 
 
 @intrinsic

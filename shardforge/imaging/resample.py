@@ -22,6 +22,7 @@ from shardforge.imaging.lanes import (
     store_pixels,
     transpose,
 )
+from shardforge.imaging.numbers import table
 
 # A filter goes by its radius in source pixels.
 FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -41,31 +42,38 @@ class Scaling(NamedTuple):
 UNIT_RANGE = Scaling((1 / 255,) * 3, (0.0,) * 3)
 
 
-def resample(
-    source: np.ndarray,
-    origin: tuple[int, int],
-    x: Axis,
-    y: Axis,
-    radius: int,
-    fill: Colour,
-    out: np.ndarray,
-    scaling: Scaling = UNIT_RANGE,
-) -> None:
-    """Render into the top left of `out`, and zero the rest of it.
+class Source(NamedTuple):
+    """RGB uint8 [height,width,3] pixels from byte `at` of some memory. The first has the coordinates (left, top)."""
 
-    `source` is contiguous RGB uint8 [h,w,3], and its first pixel has the source coordinates `origin`. `out` is a uint8
-    or float32 [H,W,3] view of memory that is contiguous in that order, or as [3,H,W]. Only floats are scaled.
+    at: int
+    width: int
+    height: int
+    left: int = 0
+    top: int = 0
+
+
+def plan(source: Source, x: Axis, y: Axis) -> np.ndarray:
+    """Return what `resample` must know of each image, as a row."""
+    across = x.start, x.step, x.count, x.flipped, x.low, x.high, source.left, x.padding, x.size
+    down = y.start, y.step, y.count, y.flipped, y.low, y.high, source.top, y.padding, y.size
+    return table((source.at, source.width, source.height, *across, *down), np.float64)
+
+
+def resample(
+    memory: np.ndarray, plans: np.ndarray, radius: int, fill: Colour, out: np.ndarray, scaling: Scaling | None
+) -> None:
+    """Render each plan into the top left of its image in `out`, and zero the rest of that.
+
+    `out` is a uint8 or float32 [N,H,W,3] view of memory that is contiguous in that order, or as [N,3,H,W]. Only floats
+    are scaled.
     """
-    height, width, _ = out.shape
+    count, height, width, _ = out.shape
     planar = not out.flags.c_contiguous
-    memory = np.frombuffer(out.transpose(2, 0, 1) if planar else out, np.uint8)  # type: ignore[call-overload]
-    if x.size > width or y.size > height or source.shape[2] != 3:
-        raise ValueError(f"Cannot render {x.size}×{y.size} pixels from {source.shape} into {out.shape}.")
-    _resample.call(
-        source, memory, width, height, out.itemsize == 4, planar, radius, fill, *scaling,
-        (x.start, x.step), (x.count, int(x.flipped), x.low, x.high, origin[0], x.padding, x.size),
-        (y.start, y.step), (y.count, int(y.flipped), y.low, y.high, origin[1], y.padding, y.size),
-    )  # fmt: skip
+    target = np.frombuffer(out.transpose(0, 3, 1, 2) if planar else out, np.uint8)  # type: ignore[call-overload]
+    if count != len(plans) or not _resample.call(
+        memory, plans, target, width, height, out.itemsize == 4, planar, radius, fill, *(scaling or UNIT_RANGE)
+    ):
+        raise ValueError(f"Cannot render the plans {plans.tolist()} from {len(memory)} bytes into {out.shape}.")
 
 
 @subroutine
@@ -122,18 +130,19 @@ def _taps(span: Any, axis: Any, radius: int, available: int) -> np.ndarray:
 
 @leaf
 def _resample_strip(
-    source: np.ndarray, top: int, taps: np.ndarray, flipped: int, scratch: Any, ring: np.ndarray, slot: int
+    source: Any, top: int, taps: np.ndarray, flipped: int, scratch: Any, ring: np.ndarray, slot: int
 ) -> None:
     """Resample 16 source rows horizontally, into 16 rows of `ring`. They are transposed, so that each has a lane."""
     tile, columns = scratch
-    height, width, _ = source.shape
+    memory, start, width, height = source
     count, pitch = len(taps), ring.shape[2]
     left = taps[0, 0]
     for x in range(left, left + len(columns), LANES):
         if x >= width:
             break
         for row in range(LANES):
-            store(tile, row * LANES, load_pixels(source, (min(top + row, height - 1) * width + x) * 3, width - x))
+            at = start + (min(top + row, height - 1) * width + x) * 3
+            store(tile, row * LANES, load_pixels(memory, at, width - x))
         transpose(tile)
         for column in range(LANES):
             pixels, at = load(tile, column * LANES), (x - left + column) * 3 * LANES
@@ -168,74 +177,99 @@ def _paint(out: np.ndarray, start: int, stop: int, colour: Any, form: Any) -> No
         store_pixels(out, pixel, stop - pixel, channels, form)
 
 
-_SPAN, _AXIS = types.UniTuple(types.float64, 2), types.UniTuple(types.int64, 7)
-_TRIPLE = types.UniTuple(types.float64, 3)
-
-
-@kernel(
-    array_of(types.uint8, 3), array_of(types.uint8, writable=True), types.int64, types.int64, types.boolean,
-    types.boolean, types.int64, types.UniTuple(types.int64, 3), _TRIPLE, _TRIPLE, _SPAN, _AXIS, _SPAN, _AXIS,
-)  # fmt: skip
-def _resample(
-    source: np.ndarray, out: np.ndarray, width: int, height: int, as_float: bool, planar: bool, radius: int, fill: Any,
-    gain: Any, offset: Any, x_span: Any, x: Any, y_span: Any, y: Any,
-) -> None:  # fmt: skip
-    plane, zero = width * height if planar else 0, np.float32(0)
-    gain = (np.float32(gain[0]), np.float32(gain[1]), np.float32(gain[2]))
-    form = (as_float, plane, gain, (np.float32(offset[0]), np.float32(offset[1]), np.float32(offset[2])))
-    black = (np.int64(0), np.int64(0), np.int64(0))
-    blank = (as_float, plane, gain, (zero, zero, zero))
-    count, flip_x, _, _, _, left, canvas_width = x
-    rows, flip_y, _, _, _, top, canvas_height = y
-
-    for row in range(height):
+@leaf
+def _paint_surroundings(out: np.ndarray, width: int, height: int, x: Any, y: Any, fill: Any, form: Any) -> None:
+    """Fill the padding, and zero what lies beyond it."""
+    count, _, _, _, _, left, canvas_width = x
+    rows, _, _, _, _, top, canvas_height = y
+    black, zero = (np.int64(0), np.int64(0), np.int64(0)), np.float32(0)
+    blank = (form[0], form[1], form[2], (zero, zero, zero))
+    for row in range(height if count < width or rows < height else 0):
         at = row * width
         if row < canvas_height:
             covered = top <= row < top + rows
             _paint(out, at, at + (left if covered else canvas_width), fill, form)
             _paint(out, at + (left + count if covered else canvas_width), at + canvas_width, fill, form)
         _paint(out, at + (canvas_width if row < canvas_height else 0), at + width, black, blank)
-    if count == 0 or rows == 0:
-        return
 
-    if x_span[1] == y_span[1] == 1 and x_span[0] % 1 == y_span[0] % 1 == 0:  # Nothing is resized.
-        source_x, source_y, tile = int(x_span[0]) - x[4], int(y_span[0]) - y[4], np.empty(2 * LANES, np.int32)
-        if 0 <= source_x <= source.shape[1] - count and 0 <= source_y <= source.shape[0] - rows:
+
+@leaf
+def _axis(plans: np.ndarray, n: int, at: int) -> Any:
+    """An axis' start and step, and its count, flipped, low, high, origin, padding and size."""
+    return (plans[n, at], plans[n, at + 1]), (
+        np.int64(plans[n, at + 2]), np.int64(plans[n, at + 3]), np.int64(plans[n, at + 4]), np.int64(plans[n, at + 5]),
+        np.int64(plans[n, at + 6]), np.int64(plans[n, at + 7]), np.int64(plans[n, at + 8]),
+    )  # fmt: skip
+
+
+_TRIPLE = types.UniTuple(types.float64, 3)
+
+
+@kernel(
+    array_of(types.uint8), array_of(types.float64, 2), array_of(types.uint8, writable=True), types.int64, types.int64,
+    types.boolean, types.boolean, types.int64, types.UniTuple(types.int64, 3), _TRIPLE, _TRIPLE,
+)  # fmt: skip
+def _resample(
+    memory: np.ndarray, plans: np.ndarray, target: np.ndarray, width: int, height: int, as_float: bool, planar: bool,
+    radius: int, fill: Any, gain: Any, offset: Any,
+) -> bool:  # fmt: skip
+    plane, image_bytes = width * height if planar else 0, width * height * (12 if as_float else 3)
+    gain = (np.float32(gain[0]), np.float32(gain[1]), np.float32(gain[2]))
+    form = (as_float, plane, gain, (np.float32(offset[0]), np.float32(offset[1]), np.float32(offset[2])))
+    tile = np.empty((LANES, LANES), np.int32)
+    for image in range(len(plans)):
+        out = target[image * image_bytes : (image + 1) * image_bytes]
+        source = memory, np.int64(plans[image, 0]), np.int64(plans[image, 1]), np.int64(plans[image, 2])
+        _, source_at, source_width, source_height = source
+        (x_span, x), (y_span, y) = _axis(plans, image, np.int64(3)), _axis(plans, image, np.int64(12))
+        count, flip_x, _, _, _, left, canvas_width = x
+        rows, flip_y, _, _, _, top, canvas_height = y
+        if canvas_width > width or canvas_height > height or source_at + 3 * source_width * source_height > len(memory):
+            return False
+        _paint_surroundings(out, width, height, x, y, fill, form)
+        if count == 0 or rows == 0:
+            continue
+
+        source_x, source_y = int(x_span[0]) - x[4], int(y_span[0]) - y[4]
+        is_unscaled = x_span[1] == y_span[1] == 1 and x_span[0] == int(x_span[0]) and y_span[0] == int(y_span[0])
+        if is_unscaled and 0 <= source_x <= source_width - count and 0 <= source_y <= source_height - rows:
             for row in range(rows):
-                at = (source_y + (rows - 1 - row if flip_y else row)) * source.shape[1] + source_x
+                at = (source_y + (rows - 1 - row if flip_y else row)) * source_width + source_x
                 for column in range(0, count, LANES):
                     number = min(count - column, LANES)
-                    pixels = load_pixels(source, 3 * (at + (count - column - number if flip_x else column)), number)
+                    pixel = at + (count - column - number if flip_x else column)
+                    pixels = load_pixels(memory, source_at + 3 * pixel, number)
                     if flip_x:
                         store(tile, 0, reverse(pixels))
                         pixels = load(tile, LANES - number)
                     channels = (pixels & 255, pixels >> 8 & 255, pixels >> 16 & 255)
                     store_pixels(out, (top + row) * width + left + column, number, channels, form)
-            return
+            continue
 
-    across = _taps(x_span, x, radius, source.shape[1])
-    down = _taps(y_span, y, radius, source.shape[0])
-    used = across[count - 1, 0] + across.shape[1] - across[0, 0]
-    scratch = np.empty((LANES, LANES), np.int32), np.empty(((used + LANES) & -LANES, 3, LANES), np.uint8)
-    # Rows pass through a ring just tall enough for one filter window, so they are still in the cache when used.
-    slots = 2 * LANES
-    while slots < down.shape[1] + LANES:
-        slots *= 2
-    pitch = (count + LANES - 1) & -LANES
-    ring = np.empty((slots, 3, pitch), np.uint8)
-    first_row, ready = down[0, 0], 0
-    for row in range(rows):
-        first, number = down[row, 0] - first_row, down[row, 1]
-        while ready < first + number:
-            _resample_strip(source, first_row + ready, across, flip_x, scratch, ring, ready & (slots - 1))
-            ready += LANES
-        start = (top + (rows - 1 - row if flip_y else row)) * width + left
-        for column in range(0, count, LANES):
-            red = green = blue = splat(_HALF)
-            for tap in range(number):
-                weight, at = splat(down[row, 2 + tap]), ((first + tap) & (slots - 1)) * 3 * pitch + column
-                red += load(ring, at) * weight
-                green += load(ring, at + pitch) * weight
-                blue += load(ring, at + 2 * pitch) * weight
-            red, green = clamp_to_byte(red >> _WEIGHT_BITS), clamp_to_byte(green >> _WEIGHT_BITS)
-            store_pixels(out, start + column, count - column, (red, green, clamp_to_byte(blue >> _WEIGHT_BITS)), form)
+        across, down = _taps(x_span, x, radius, source_width), _taps(y_span, y, radius, source_height)
+        used = across[count - 1, 0] + across.shape[1] - across[0, 0]
+        scratch = tile, np.empty(((used + LANES) & -LANES, 3, LANES), np.uint8)
+        # Rows pass through a ring just tall enough for one filter window, so they are still in the cache when used.
+        slots = 2 * LANES
+        while slots < down.shape[1] + LANES:
+            slots *= 2
+        pitch = (count + LANES - 1) & -LANES
+        ring = np.empty((slots, 3, pitch), np.uint8)
+        first_row, ready = down[0, 0], 0
+        for row in range(rows):
+            first, number = down[row, 0] - first_row, down[row, 1]
+            while ready < first + number:
+                _resample_strip(source, first_row + ready, across, flip_x, scratch, ring, ready & (slots - 1))
+                ready += LANES
+            start = (top + (rows - 1 - row if flip_y else row)) * width + left
+            for column in range(0, count, LANES):
+                red = green = blue = splat(_HALF)
+                for tap in range(number):
+                    weight, at = splat(down[row, 2 + tap]), ((first + tap) & (slots - 1)) * 3 * pitch + column
+                    red += load(ring, at) * weight
+                    green += load(ring, at + pitch) * weight
+                    blue += load(ring, at + 2 * pitch) * weight
+                red, green = clamp_to_byte(red >> _WEIGHT_BITS), clamp_to_byte(green >> _WEIGHT_BITS)
+                channels = (red, green, clamp_to_byte(blue >> _WEIGHT_BITS))
+                store_pixels(out, start + column, count - column, channels, form)
+    return True

@@ -1,6 +1,5 @@
 """Images as shards hold them: how each is encoded, and how a region of it is decoded."""
 
-import threading
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ import simplejpeg
 
 from shardforge.errors import ImageError
 from shardforge.imaging import jpeg_segments, seekable
-from shardforge.imaging.buffers import BufferPool
+from shardforge.imaging.buffers import scratch
 from shardforge.imaging.decode import Picture
+from shardforge.imaging.jpeg.layout import MAGIC
 
 MAX_JPEG_SIDE = 65500
 # Photographs shrink by about half as PNG, and then decode several times slower than as JPEG. Drawings shrink far more.
@@ -19,14 +19,6 @@ _PNG_WORTH_IT = 4
 _PNG_TRIAL_ROWS = 32
 # The allocator maps fresh pages for larger regions than this, and each must be faulted in and zeroed.
 _POOLED_PIXELS = 1 << 20
-
-
-class _OwnedByThread(threading.local):
-    def __init__(self) -> None:
-        self.buffers = BufferPool(spares_per_size=1)
-
-
-_own = _OwnedByThread()
 
 
 class Codec(IntEnum):
@@ -57,8 +49,9 @@ class StoredImage(NamedTuple):
         try:
             if codec == Codec.SEEKABLE_JPEG:
                 shape = bottom - top, right - left, 3
-                pixels = (_own.buffers.empty if shape[0] * shape[1] > _POOLED_PIXELS else np.empty)(shape, np.uint8)
-                seekable.decode_region(data, width, height, left, top, pixels)
+                pixels = (scratch if shape[0] * shape[1] > _POOLED_PIXELS else np.empty)(shape, np.uint8)
+                wanted = seekable.regions(0, len(data), width, height, (left, top, right, bottom), 0)
+                seekable.decode_regions(np.frombuffer(data, np.uint8), wanted, pixels.reshape(-1))
                 return pixels, (left, top)
             if (pixels := self._decode_whole()).shape == (height, width, 3):
                 return pixels, (0, 0)
@@ -68,10 +61,8 @@ class StoredImage(NamedTuple):
 
     def _decode_whole(self) -> np.ndarray:
         if self.codec == Codec.PPM:
-            header = _ppm_header(self.width, self.height)
-            if self.data[: len(header)] != header:
-                raise ValueError("its header does not match the index")
-            return np.frombuffer(self.data, np.uint8, offset=len(header)).reshape(self.height, self.width, 3)
+            start = ppm_pixels_at(self.data, self.width, self.height)
+            return np.frombuffer(self.data, np.uint8, offset=start).reshape(self.height, self.width, 3)
         if self.codec != Codec.PNG:
             return simplejpeg.decode_jpeg(self.data)
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB)
@@ -101,12 +92,11 @@ def encode_jpeg(pixels: np.ndarray, quality: int, subsampling: str) -> StoredIma
     height, width, _ = pixels.shape
     if max(width, height) > MAX_JPEG_SIDE:
         raise ImageError(f"{width}×{height} pixels is more than JPEG holds ({MAX_JPEG_SIDE} a side); add LimitSize")
-    data = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling=subsampling, fastdct=False)
-    return _jpeg(seekable.make_seekable(data) or data, width, height)
+    return _jpeg(seekable.encode(pixels, quality, subsampling), width, height)
 
 
 def _jpeg(data: bytes, width: int, height: int) -> StoredImage:
-    return StoredImage(data, Codec.SEEKABLE_JPEG if data.endswith(seekable.MAGIC) else Codec.JPEG, width, height)
+    return StoredImage(data, Codec.SEEKABLE_JPEG if data.endswith(MAGIC) else Codec.JPEG, width, height)
 
 
 def _decodes_to(image: StoredImage, pixels: np.ndarray) -> bool:
@@ -118,6 +108,14 @@ def _decodes_to(image: StoredImage, pixels: np.ndarray) -> bool:
 
 def _png(pixels: np.ndarray) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def ppm_pixels_at(data: Any, width: int, height: int) -> int:
+    """Return where the pixels of a stored PPM start, having checked that it is of this size."""
+    header = _ppm_header(width, height)
+    if data[: len(header)] != header or len(data) != len(header) + 3 * width * height:
+        raise ValueError("its header does not match the index")
+    return len(header)
 
 
 def _ppm_header(width: int, height: int) -> bytes:

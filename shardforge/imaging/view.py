@@ -8,7 +8,8 @@ from PIL import Image
 
 from shardforge.errors import TransformError
 from shardforge.imaging.axis import Axis
-from shardforge.imaging.resample import FILTER_RADII, UNIT_RANGE, Colour, Scaling, resample
+from shardforge.imaging.numbers import every, some
+from shardforge.imaging.resample import FILTER_RADII, Colour, Scaling, Source, plan, resample
 from shardforge.imaging.stored import StoredImage
 
 BLACK = (0, 0, 0)
@@ -41,8 +42,11 @@ class ImageView:
         else:
             source = np.ascontiguousarray(source)
             self.size = Size(*source.shape[:2])
-        self._y, self._x = Axis(self.size[0]), Axis(self.size[1])
         self._source = source
+        self._start()
+
+    def _start(self) -> None:
+        self._y, self._x = Axis(self.size.height), Axis(self.size.width)
         self._filter: str | None = None
         self._fill = BLACK
 
@@ -53,7 +57,11 @@ class ImageView:
 
     @property
     def _is_padded(self) -> bool:
-        return self._x.count < self._x.size or self._y.count < self._y.size
+        return some((self._x.count < self._x.size) | (self._y.count < self._y.size))
+
+    @property
+    def _radius(self) -> int:
+        return FILTER_RADII[self._filter or "bilinear"]
 
     def crop(self, left: int, top: int, size: Size) -> None:
         self._x.window(left, size.width)
@@ -70,7 +78,7 @@ class ImageView:
         (self._x if horizontal else self._y).flip()
 
     def resize(self, size: Size, interpolation: str) -> None:
-        if size.width == self._x.size and size.height == self._y.size:
+        if every((size.width == self._x.size) & (size.height == self._y.size)):
             return
         if not self._can_merge_resize(size, interpolation):
             self.pixels()
@@ -83,7 +91,7 @@ class ImageView:
         if self._is_padded:
             return False
         if interpolation == "nearest":  # Its ties fall to one side, so it does not commute with a flip.
-            return self._filter is None and not x.flipped and not y.flipped
+            return self._filter is None and not some(x.flipped | y.flipped)
         if self._filter is None:
             return True
         return self._filter == interpolation and all(
@@ -112,7 +120,7 @@ class ImageView:
     def render_into(self, out: np.ndarray) -> None:
         """Write into the top left of a uint8 or float32 [H,W,3] view, and zero the rest. Floats are scaled."""
         source, x, y = self._source, self._x, self._y
-        radius = FILTER_RADII[self._filter or "bilinear"]
+        radius = self._radius
         if not isinstance(source, StoredImage):
             pixels, origin = source, (0, 0)
         elif x.count and y.count:
@@ -120,7 +128,8 @@ class ImageView:
             pixels, origin = source.region(left, top, right, bottom)
         else:
             pixels, origin = _NOTHING
-        resample(pixels, origin, x, y, radius, self._fill, out, self.scaling or UNIT_RANGE)
+        plans = plan(Source(0, pixels.shape[1], pixels.shape[0], *origin), x, y)
+        resample(pixels.reshape(-1), plans, radius, self._fill, out[None], self.scaling)
 
 
 def is_float_image(image: Any) -> bool:

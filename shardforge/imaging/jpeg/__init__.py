@@ -1,1 +1,1 @@
-"""The stages of decoding a region of a baseline JPEG. Their arithmetic is libjpeg's, so the pixels are too."""
+"""Decoding regions of baseline JPEGs, and encoding them. The arithmetic is libjpeg's, so pixels and bytes are too."""

@@ -1,4 +1,4 @@
-"""Reading a JPEG's bit stream inside kernels.
+"""Reading and writing a JPEG's bit stream inside kernels.
 
 For speed these touch up to `SLACK` bytes past the position that they are given. Callers make sure that those exist.
 """
@@ -24,6 +24,16 @@ def word_at(typing: Any, data: Any, index: Any) -> Any:
         return builder.bswap(builder.load(address(context, builder, data, args[0], args[1], _WORD, 8), align=1))
 
     return types.int64(data, types.int64), generate
+
+
+@intrinsic
+def put_word(typing: Any, data: Any, index: Any, word: Any) -> Any:
+    """The reverse of `word_at`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(builder.bswap(args[2]), address(context, builder, data, args[0], args[1], _WORD, 8), align=1)
+
+    return types.void(data, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -67,3 +77,24 @@ def unstuff(source: np.ndarray, start: int, stop: int, target: np.ndarray, most:
                 break
             start, count = start + (1 if following == 0xFF else 2), count + (following == 0)
     return start, count
+
+
+@leaf
+def stuff(source: np.ndarray, size: int, target: np.ndarray) -> None:
+    """Copy `size` bytes, with a zero after each 0xFF."""
+    start = count = np.int64(0)
+    while start < size:
+        plain = _copy_chunk(source, start, target, count)
+        start, count = start + plain, count + plain
+        if plain < SLACK and start < size:
+            target[count + 1] = 0
+            start, count = start + 1, count + 2
+
+
+@leaf
+def count_stuffing(stream: np.ndarray, start: int, stop: int) -> int:
+    """The zeros that a file adds to these unstuffed bytes."""
+    count = 0
+    for at in range(start, stop):
+        count += stream[np.uintp(at)] == 0xFF
+    return count

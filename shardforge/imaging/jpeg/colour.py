@@ -58,10 +58,10 @@ def _upsample(planes: np.ndarray, component: int, y: int, width: int, fields: np
 
 @leaf
 def write_row(
-    planes: np.ndarray, y: int, skipped: int, decoded: int, fields: np.ndarray, out: np.ndarray, row: int
+    planes: np.ndarray, y: int, skipped: int, decoded: int, fields: np.ndarray, out: np.ndarray, row: int, width: int
 ) -> None:
-    """Fill `out[row]` from the image's row `y`, after the first `skipped` of its `decoded` pixels in the planes."""
-    width, is_colour = out.shape[1], fields[COMPONENTS] == 3
+    """Fill a row of `out` from the image's row `y`, after the first `skipped` of its `decoded` pixels in the planes."""
+    is_colour = fields[COMPONENTS] == 3
     luma_at = blue_at = red_at = row_start(planes, np.int64(0), y)
     if is_colour:
         blue_at = _upsample(planes, np.int64(1), y, decoded, fields)

@@ -5,7 +5,7 @@ Each look-up must wait for the one before it, so the tables decode two symbols a
 
 import numpy as np
 
-from shardforge.imaging.jit import inlined, leaf
+from shardforge.imaging.jit import inlined, leaf, subroutine
 from shardforge.imaging.jpeg.bits import SLACK, shift_down, word_at
 from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, MAX_LUMA_BLOCKS, RESTART_INTERVAL, TABLES
 from shardforge.imaging.lanes import LANES
@@ -30,6 +30,11 @@ _SCRATCH = 6
 # is both first and last, and has the length of its code in place of that value.
 _FIRST_BITS, _FIRST_MOVE, _LAST_MOVE, _LAST_MASK, _FIRST_VALUE = 8, 16, 24, 32, 48
 _END_OF_BLOCK = 64
+
+
+@subroutine
+def coefficients_for(mcus: int, fields: np.ndarray) -> np.ndarray:
+    return np.zeros((fields[DOWN] + 2, -(-mcus * fields[ACROSS] // LANES) * POSITIONS * LANES), np.int16)
 
 
 @inlined

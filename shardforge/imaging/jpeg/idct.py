@@ -8,7 +8,7 @@ from shardforge.imaging.jit import inlined, leaf
 from shardforge.imaging.jpeg.huffman import POSITIONS
 from shardforge.imaging.lanes import LANES, clamp_to_byte, load, splat, store, store_word_pairs
 
-_CONSTANT_BITS, _KEPT_BITS = 13, 2
+CONSTANT_BITS, KEPT_BITS = 13, 2
 
 
 def _zigzag() -> np.ndarray:
@@ -18,7 +18,7 @@ def _zigzag() -> np.ndarray:
     return np.argsort(np.argsort(diagonals * 8 + np.where(diagonals % 2, rows, columns), axis=None)).reshape(8, 8)
 
 
-_ZIGZAG = _zigzag()
+ZIGZAG = _zigzag()
 
 
 @inlined
@@ -28,7 +28,7 @@ def _transform(values: np.ndarray, at: int, step: int, bias: int) -> Any:
     at += 4 * step
     x4, x5, x6, x7 = load(values, at), load(values, at + step), load(values, at + 2 * step), load(values, at + 3 * step)
 
-    total, difference = ((x0 + x4) << _CONSTANT_BITS) + bias, ((x0 - x4) << _CONSTANT_BITS) + bias
+    total, difference = ((x0 + x4) << CONSTANT_BITS) + bias, ((x0 - x4) << CONSTANT_BITS) + bias
     turned = (x2 + x6) * 4433
     outer, inner = turned + x2 * 6270, turned - x6 * 15137
     even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
@@ -52,7 +52,7 @@ def _transform(values: np.ndarray, at: int, step: int, bias: int) -> Any:
 
 @inlined
 def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
-    shift = _CONSTANT_BITS + _KEPT_BITS + 3
+    shift = CONSTANT_BITS + KEPT_BITS + 3
     low = clamp_to_byte(a >> shift) | clamp_to_byte(b >> shift) << 8
     return low | clamp_to_byte(c >> shift) << 16 | clamp_to_byte(d >> shift) << 24
 
@@ -65,11 +65,11 @@ def inverse_dct(
 
     `steps` is the quantisation table, and `work` is int32 [64,16].
     """
-    first_shift = _CONSTANT_BITS - _KEPT_BITS
+    first_shift = CONSTANT_BITS - KEPT_BITS
     for group in range(-(-blocks // LANES)):
         for column in range(8):
             for row in range(8):
-                position = _ZIGZAG[row, column]
+                position = ZIGZAG[row, column]
                 index = start + (group * POSITIONS + position) * LANES
                 store(work, (row * 8 + column) * LANES, load(coefficients, index) * steps[np.uintp(position)])
                 store(coefficients, index, splat(0))
@@ -78,7 +78,7 @@ def inverse_dct(
                 store(work, (row * 8 + column) * LANES, results[row] >> first_shift)
         for row in range(8):
             # The bias rounds, and moves samples up by 128.
-            bias = np.int64(257 << (_CONSTANT_BITS + _KEPT_BITS + 2))
+            bias = np.int64(257 << (CONSTANT_BITS + KEPT_BITS + 2))
             a, b, c, d, e, f, g, h = _transform(work, row * 8 * LANES, np.int64(LANES), bias)
             index = at + row * planes.shape[2] + group * 8 * LANES
             store_word_pairs(planes, index, _four_samples(a, b, c, d), _four_samples(e, f, g, h))

@@ -1,11 +1,11 @@
-"""What the kernels need to know about a JPEG, as the integers that end a seekable one."""
+"""What the kernels need to know about a JPEG: the integers that end a seekable one, and its seek points."""
 
 import math
 
 import numpy as np
 
 from shardforge.imaging import jpeg_segments as segments
-from shardforge.imaging.jit import leaf
+from shardforge.imaging.jit import inlined, leaf
 
 # ACROSS and DOWN count the luma blocks in an MCU (minimum coded unit), which has one block of each chroma component.
 # TABLES is followed by three offsets for each component: of its DC, its AC and its quantisation table.
@@ -13,22 +13,29 @@ WIDTH, HEIGHT, ACROSS, DOWN, COMPONENTS, STRIDE, SCAN_AT, POINTS_AT, RESTART_INT
 FIELDS = TABLES + 9
 MAX_LUMA_BLOCKS = 8
 
+MAGIC = b"SFSEEK01"
+FOOTER_BYTES = 4 * FIELDS + len(MAGIC)
+
+# A seek point is 64 bits: a bit position in the scan, then the three DC values that decoding carries to there.
 POINT_BYTES = 8
+_POSITION_BITS, _LEVEL_BITS = 28, 12
+POSITION_MASK, LEVEL_BIAS = (1 << _POSITION_BITS) - 1, 1 << (_LEVEL_BITS - 1)
 _POINTS_SHARE = 0.06
 _MAX_STRIDE_PIXELS = 64
+_FIRST_NOTE = 0xE0  # From here on, markers say nothing about how the scan is coded.
 
 
-def read_layout(data: bytes) -> np.ndarray | None:
+def read_layout(found: list[segments.Segment]) -> np.ndarray | None:
     """Describe a one-scan, 8-bit, Huffman-coded JPEG in grey or three components. Return None for any other."""
     try:
-        return _read_layout(data)
+        return _read_layout(found)
     except (LookupError, ValueError):
         return None
 
 
-def _read_layout(data: bytes) -> np.ndarray | None:
+def _read_layout(found: list[segments.Segment]) -> np.ndarray | None:
     huffman_at, quantisation_at, frame, restart_interval = {}, {}, b"", 0
-    *leading, scan = segments.segments(data)
+    *leading, scan = found
     for marker, payload, start, _ in leading:
         at = 0
         while marker == segments.HUFFMAN and at < len(payload):
@@ -37,11 +44,11 @@ def _read_layout(data: bytes) -> np.ndarray | None:
         while marker == segments.QUANTISATION and at < len(payload):
             quantisation_at[payload[at]] = start + at + 1  # A 16-bit table has another first byte, and is never found.
             at += 129 if payload[at] > 15 else 65
-        if marker in (segments.BASELINE, segments.EXTENDED):
+        if marker in (segments.BASELINE, segments.EXTENDED) and not frame:
             frame = payload
         elif marker == segments.RESTARTS:
             restart_interval = int.from_bytes(payload[:2])
-        elif marker == segments.SCAN:
+        elif marker not in (segments.HUFFMAN, segments.QUANTISATION) and marker < _FIRST_NOTE:
             return None
 
     count = frame[5]
@@ -58,12 +65,30 @@ def _read_layout(data: bytes) -> np.ndarray | None:
         return None
     scan_at = scan.start + len(scan.payload)
     mcus = math.ceil(width / (8 * across)) * math.ceil(height / (8 * down))
-    stride = math.ceil(POINT_BYTES * mcus / (_POINTS_SHARE * (scan.stop - scan.start + 1)))
-    stride = max(min(stride, _MAX_STRIDE_PIXELS // (8 * across)), 1)
+    stride = stride_for(mcus, across, scan.stop - scan.start)
     fields = [width, height, across, down, count, stride, scan_at, scan.stop, restart_interval]
     for selector, quantisation in zip(scan.payload[2:-3:2], frame[8::3], strict=True):
         fields += huffman_at[selector // 16], huffman_at[16 + selector % 16], quantisation_at[quantisation]
     return np.array(fields + [0] * (FIELDS - len(fields)), np.int64)
+
+
+def stride_for(mcus: int, across: int, scan_bytes: int) -> int:
+    """The MCUs from one seek point to the next."""
+    stride = math.ceil(POINT_BYTES * mcus / (_POINTS_SHARE * max(scan_bytes + 1, 1)))
+    return max(min(stride, _MAX_STRIDE_PIXELS // (8 * across)), 1)
+
+
+@inlined
+def seek_point(bit: int, levels: np.ndarray) -> int:
+    point = bit & POSITION_MASK
+    for component in range(3):
+        point |= (levels[component] + LEVEL_BIAS) << (_POSITION_BITS + component * _LEVEL_BITS)
+    return point
+
+
+@inlined
+def level_at(point: int, component: int) -> int:
+    return (point >> (_POSITION_BITS + component * _LEVEL_BITS) & 2 * LEVEL_BIAS - 1) - LEVEL_BIAS
 
 
 @leaf

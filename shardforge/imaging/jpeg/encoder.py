@@ -1,0 +1,136 @@
+"""The encoder's kernel. Unlike a library's, it knows where each MCU starts, so the seek points come for nothing."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from shardforge.imaging.jit import array_of, inlined, kernel, leaf
+from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, put_word, stuff
+from shardforge.imaging.jpeg.forward import NONZERO, RECIPROCAL_BITS, SLOTS, convert_row, find_symbols, subsample_row
+from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES
+from shardforge.imaging.jpeg.layout import ACROSS, DOWN, POSITION_MASK, TABLES, seek_point
+from shardforge.imaging.lanes import LANES
+
+# A row of codes is indexed by zeros × 16 + bit length, for fewer than 48 zeros. An entry is the bits to write, with
+# room for the value, × 256 + their number. DC codes follow, by bit length.
+_DC = 48 * 16
+_SIXTEEN_ZEROS, _END_OF_BLOCK = 0xF0, 0
+
+
+def coding_tables(header: bytes, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each component's `codes` and `divisors`, from the tables in a JPEG's header."""
+    codes, divisors = np.zeros((3, _DC + 16), np.int64), np.empty((3, 64, 2), np.int32)
+    for component, (dc_at, ac_at, steps_at) in enumerate(fields[TABLES:].reshape(3, 3).tolist()):
+        ac = _code_words(header, ac_at)
+        words = {_DC + symbol: word for symbol, word in _code_words(header, dc_at).items()}
+        for repeats in range(_DC // 256):
+            words |= {256 * repeats + symbol: ac[_SIXTEEN_ZEROS] * repeats + word for symbol, word in ac.items()}
+        for symbol, word in words.items():
+            codes[component, symbol] = int(word, 2) << (symbol & 15) + 8 | len(word) + (symbol & 15)
+        divisors[component] = [(step, -(-(1 << RECIPROCAL_BITS) // step)) for step in header[steps_at : steps_at + 64]]
+    return codes, divisors
+
+
+def _code_words(header: bytes, at: int) -> dict[int, str]:
+    words, code, symbols = {}, 0, iter(header[at + 16 :])
+    for length, count in enumerate(header[at : at + 16], start=1):
+        words |= {next(symbols): f"{code + each:0{length}b}" for each in range(count)}
+        code = (code + count) << 1
+    return words
+
+
+@inlined
+def _put(stream: np.ndarray, bits: int, position: int, code: int, value: int) -> tuple[int, int]:
+    """Append a code and its value at a bit position. `bits` ends with the latest ones. Return both anew."""
+    bits, pending = bits << (code & 63) | code >> 8 | value, (position & 7) + (code & 255)
+    put_word(stream, position >> 3, bits << (-pending & 63))
+    return bits, position + (code & 255)
+
+
+@leaf
+def _write_row(
+    symbols: np.ndarray, blocks: Any, sampling: Any, codes: np.ndarray, levels: np.ndarray, stream: np.ndarray,
+    bits: int, position: int, points: np.ndarray,
+) -> tuple[int, int]:  # fmt: skip
+    """Code a row of MCUs, and note a point for each. Luma beyond `blocks` (across, down) repeats the last DC value."""
+    across, down = sampling
+    for mcu in range(len(points)):
+        points[mcu] = seek_point(position, levels)
+        for block_row in range(down + 2):
+            row, component = np.uintp(block_row), np.uintp(max(block_row - down + 1, 0))
+            count = 1 if component else across
+            for column in range(mcu * count, (mcu + 1) * count):
+                start = (column & -LANES) * SLOTS + (column & LANES - 1)
+                nonzero = change = np.int64(0)
+                if component or (column < blocks[0] and block_row < blocks[1]):
+                    change = symbols[row, np.uintp(start)] - levels[component]
+                    levels[component] += change
+                    nonzero = np.int64(symbols[row, np.uintp(start + NONZERO * LANES)]) & 0xFFFFFFFF
+                    nonzero |= np.int64(symbols[row, np.uintp(start + (NONZERO + 1) * LANES)]) << 32
+                length, ends_early = 64 - leading_zeros(abs(change)), nonzero >= 0
+                value = (change + (change >> 63)) & (1 << length) - 1
+                bits, position = _put(stream, bits, position, codes[component, np.uintp(_DC + length)], value)
+                while nonzero:
+                    symbol = np.int64(symbols[row, np.uintp(start + trailing_zeros(nonzero) * LANES)])
+                    nonzero &= nonzero - 1
+                    if symbol & 0xFFFF >= _DC:
+                        bits, position = _put(stream, bits, position, codes[component, _SIXTEEN_ZEROS], np.int64(0))
+                        symbol -= 256
+                    code = codes[component, np.uintp(symbol & 0xFFFF)]
+                    bits, position = _put(stream, bits, position, code, symbol >> 16)
+                code = codes[component, _END_OF_BLOCK] * ends_early
+                bits, position = _put(stream, bits, position, code, np.int64(0))
+    return bits, position
+
+
+@kernel(array_of(types.uint8, 3), array_of(types.int64), array_of(types.int64, 2), array_of(types.int32, 3))
+def encode(
+    pixels: np.ndarray, fields: np.ndarray, codes: np.ndarray, divisors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scan for RGB [H,W,3] pixels, and a seek point for each MCU and for the end."""
+    (height, width, _), across, down = pixels.shape, fields[ACROSS], fields[DOWN]
+    columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
+    groups, length = -(-columns * across // LANES), -(-columns * 8 // LANES) * LANES
+    pitch = groups * 8 * LANES
+    planes, chroma = np.zeros((down + 2, 8, pitch), np.uint8), np.empty(pitch + LANES, np.int32)
+    symbols, work = np.empty((down + 2, groups * SLOTS * LANES), np.int32), np.empty((64, LANES), np.int32)
+    points, levels = np.empty(rows * columns + 1, np.int64), np.zeros(3, np.int64)
+    stream, bits, position = np.empty(height * width // 2 + columns * MAX_MCU_BYTES, np.uint8), np.int64(0), np.int64(0)
+    for row in range(rows):
+        for line in range(8):
+            # Below the image, luma repeats its last row, and chroma its last subsampled row.
+            first = min(8 * row + line, (height - 1) // down) * down
+            for part in range(down):
+                at = (line * down + part) * pitch
+                convert_row(pixels, min(first + part, height - 1), planes, at, chroma, part > 0, length * across)
+            subsample_row(chroma, across, down, planes, (8 * down + line) * pitch, length)
+        last = height - 1 - row * 8 * down
+        for line in range(last + 1, 8 * down):
+            for x in range(pitch):
+                planes[line >> 3, line & 7, x] = planes[last >> 3, last & 7, x]
+        for block_row in range(down + 2):
+            component = max(block_row - down + 1, 0)
+            for group in range(-(-columns // LANES) if component else groups):
+                at, start = block_row * 8 * pitch + group * 8 * LANES, (block_row * groups + group) * SLOTS * LANES
+                find_symbols(planes, at, divisors[component], work, symbols, start)
+
+        if position // 8 + columns * MAX_MCU_BYTES > len(stream):
+            full, stream = stream, np.empty(2 * len(stream), np.uint8)
+            for at in range(len(full)):
+                stream[at] = full[at]
+        blocks, own = (-(-width // 8), last // 8 + 1), points[row * columns : (row + 1) * columns]
+        bits, position = _write_row(symbols, blocks, (across, down), codes, levels, stream, bits, position, own)
+    points[-1] = seek_point(position, levels)
+    size = -(-position // 8)
+    stream[size - 1] |= (1 << (-position & 7)) - 1
+
+    stuffed = done = np.int64(0)
+    for point in range(len(points) if position <= POSITION_MASK else 0):
+        byte = (points[point] & POSITION_MASK) >> 3
+        stuffed, done = stuffed + count_stuffing(stream, done, byte), byte
+        points[point] += 8 * stuffed
+    scan = np.empty(size + stuffed + count_stuffing(stream, done, size) + SLACK, np.uint8)
+    stuff(stream, size, scan)
+    return scan[:-SLACK], points
