@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from shardforge.collate.base import Collate, required, with_keys_and_extras
-from shardforge.collate.images import Stacker
+from shardforge.collate.images import StackedImages, Stacker
 from shardforge.errors import TransformError
 from shardforge.options import options
 from shardforge.registry import COLLATES, register
@@ -26,8 +26,9 @@ class Classification(Collate):
             target = target.astype(np.int64, casting="safe")
         except (TypeError, ValueError):
             raise TransformError(f"Classification needs one whole gt_label for each sample, found {labels}.") from None
-        batch = {
-            "image": stack([required(sample, "image", self) for sample in samples]),
-            "target": torch.from_numpy(target),
-        }
-        return with_keys_and_extras(batch, samples, {"gt_label"})
+        images = stack([required(sample, "image", self) for sample in samples])
+        return with_keys_and_extras(labelled_batch(images, target), samples, {"gt_label"})
+
+
+def labelled_batch(images: StackedImages, labels: np.ndarray) -> dict[str, Any]:
+    return {"image": images, "target": torch.from_numpy(labels)}

@@ -37,12 +37,11 @@ class StackedImages:
     def to(self, device: torch.device) -> torch.Tensor:
         images = send(self.host, device)
         if images.dtype == torch.uint8 != self.format.dtype:
-            gain, offset = send(torch.from_numpy(np.array(self.scalings, np.float32)), device)[..., None, None].unbind(
-                1
-            )
+            scalings = send(torch.from_numpy(np.array(self.scalings, np.float32)), device)
+            gain, offset = scalings[..., None, None].unbind(1)
             # Two operations, not a fused one, round exactly as the CPU kernel does.
             images = images.mul(gain).add_(offset)
-            if any(size != images.shape[2:] for size in self.sizes):
+            if set(self.sizes) != {tuple(images.shape[2:])}:
                 images.masked_fill_(self.pad_mask(device)[:, None], 0)
         return images.to(self.format.dtype).contiguous(memory_format=self.format.memory_format)
 
@@ -91,22 +90,28 @@ class Stacker:
         ]
         sizes = [each.size if type(each) is ImageView else Size(*each.shape[1:]) for each in views]
         scalings = [each.scaling if type(each) is ImageView else None for each in views]
-        height, width = _common_size(sizes, size_divisor)
-        has_floats = any(type(each) is not ImageView for each in views)
-        wanted = self._format
+        stacked, outs = self.empty(sizes, scalings, size_divisor, any(type(each) is not ImageView for each in views))
+        for view, out in zip(views, outs):
+            self.renders.append(
+                partial(view.render_into, out) if type(view) is ImageView else partial(_copy, view, out)
+            )
+        return stacked
+
+    def empty(
+        self, sizes: list[Size], scalings: list[Any], size_divisor: int | None = None, has_floats: bool = False
+    ) -> tuple[StackedImages, np.ndarray]:
+        """Return images that are still to be rendered, and their memory as [B,H,W,3]. One scaling may serve all."""
+        (height, width), wanted = _common_size(sizes, size_divisor), self._format
         if wanted.dtype == torch.uint8 and (has_floats or any(scalings)):
             raise TransformError("dtype uint8 cannot hold normalised images. Pass transforms without Normalize.")
         as_bytes = wanted.dtype == torch.uint8 or (wanted.scale_on_device and not has_floats)
         dtype = torch.uint8 if as_bytes else torch.float32
         if wanted.memory_format == torch.channels_last:
-            host = self._allocate((len(views), height, width, 3), dtype).permute(0, 3, 1, 2)
+            host = self._allocate((len(sizes), height, width, 3), dtype).permute(0, 3, 1, 2)
         else:
-            host = self._allocate((len(views), 3, height, width), dtype)
-        for view, out in zip(views, host.numpy().transpose(0, 2, 3, 1)):
-            self.renders.append(
-                partial(view.render_into, out) if type(view) is ImageView else partial(_copy, view, out)
-            )
-        return StackedImages(host, sizes, [each or UNIT_RANGE for each in scalings], wanted, self._allocate)
+            host = self._allocate((len(sizes), 3, height, width), dtype)
+        stacked = StackedImages(host, sizes, [each or UNIT_RANGE for each in scalings], wanted, self._allocate)
+        return stacked, host.numpy().transpose(0, 2, 3, 1)
 
 
 def _common_size(sizes: list[Size], divisor: int | None) -> Size:

@@ -2,12 +2,17 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+from xxhash import xxh32_hexdigest
 
 _COMPILING = threading.Lock()
 
@@ -29,10 +34,31 @@ class _Kernel:
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
         flags = {"nogil": True, "error_model": "numpy"}
+        # The name is that of the cache's file. Numba itself sees no change in a subroutine from another file.
+        self._function.__qualname__ += f"_{_sources_hash()}"
         try:
-            return numba.njit(self._arguments, cache=True, **flags)(self._function)
+            return self._loaded(flags) or numba.njit(self._arguments, cache=True, **flags)(self._function)
         except (RuntimeError, OSError):  # No cache folder is writable.
             return numba.njit(self._arguments, **flags)(self._function)
+
+    def _loaded(self, flags: dict[str, Any]) -> Callable[..., Any] | None:
+        """Numba would first import its whole compiler, and SciPy, which takes half a second and is not needed."""
+        dispatcher = numba.njit(cache=True, **flags)(self._function)
+        with suppress(AttributeError, TypeError), global_compiler_lock:
+            rtsys.initialize(dispatcher.targetctx)
+            if compiled := dispatcher._cache._load_overload(self._arguments, dispatcher.targetctx):
+                dispatcher.add_overload(compiled)
+                dispatcher.disable_compile()
+                return dispatcher
+        return None
+
+
+@cache
+def _sources_hash() -> str:
+    """Covers every file of this folder that holds kernel code, and whether indices are checked."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    kernels = (source for source in sources if b"imaging.jit" in source)
+    return xxh32_hexdigest(b"".join([*kernels, bytes(bool(numba.config.BOUNDSCHECK))]))
 
 
 def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], _Kernel]:

@@ -33,15 +33,13 @@ class Batcher:
 
     def job(self, step: Step, epoch: int) -> Job:
         """Return the job whose result is this step's batch, in flight to the device."""
-        (make, positions, end, _), collate = step, self.collate
-        buffers = self.buffers if isinstance(collate, Collate) else None
-        samples = yield (lambda position: make(position, buffers)), positions
-        if isinstance(collate, Collate):
-            stack = Stacker(self.image_format, partial(self.transfer.allocate, self.buffers))
-            batch = collate.assemble(samples, stack)
+        make, positions, end, _, make_whole = step
+        collate, stack = self.collate, Stacker(self.image_format, partial(self.transfer.allocate, self.buffers))
+        if not isinstance(collate, Collate):
+            batch = collate((yield (lambda position: make(position, None)), positions))
+        elif not (batch := make_whole and (yield from make_whole(positions, stack))):
+            batch = collate.assemble((yield (lambda position: make(position, self.buffers)), positions), stack)
             yield operator.call, stack.renders
-        else:
-            batch = collate(samples)
         if self.marks_valid:
             if not isinstance(batch, MutableMapping):
                 raise LoaderError("pad_last adds `valid` to each batch, so the collate must return a dict.")

@@ -8,6 +8,7 @@ from itertools import tee
 from math import gcd
 from typing import Any, NamedTuple
 
+from shardforge.collate.images import Stacker
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.runtime.items import Items
@@ -15,18 +16,24 @@ from shardforge.runtime.order import Grouping, Order
 from shardforge.runtime.progress import Progress
 from shardforge.runtime.read_ahead import ReadAhead
 from shardforge.runtime.schedule import Schedule
+from shardforge.runtime.whole_batch import WholeBatches
+from shardforge.runtime.workers import Job
 from shardforge.runtime.world import World
 from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.shards.reader import ShardReader
 
 
 class Step(NamedTuple):
-    """`make(position, buffers)` returns an item. Positions from `end` on are padding."""
+    """`make(position, buffers)` returns an item. Positions from `end` on are padding.
+
+    `make_whole(positions, stack)` is a quicker way to the batch, whose result is None if it does not apply after all.
+    """
 
     make: Callable[[int, BufferPool | None], Any]
     positions: range
     end: int
     after: Progress
+    make_whole: Callable[[range, Stacker], Job] | None = None
 
 
 @dataclass
@@ -82,6 +89,7 @@ def progress_after(step: int, schedule: Schedule, rank: int, start: Progress) ->
 class ShardFeed(Feed):
     reader: ShardReader
     items: Items
+    whole_batches: WholeBatches | None
 
     @property
     def count(self) -> int:
@@ -110,17 +118,29 @@ class ShardFeed(Feed):
             neighbours, index = order.neighbourhood(position % count)
             return items.make(int(neighbours[index]), neighbours, seed, epoch, buffers)
 
+        whole_batches = self.whole_batches
+
+        def make_whole(positions: range, stack: Stacker) -> Job:
+            nonlocal whole_batches
+            batch = whole_batches and (yield from whole_batches.job(order.items(positions), seed, epoch, stack))
+            if not batch:  # The next batch is unlikely to be different.
+                whole_batches = None
+            return batch
+
         def reads(step: Step) -> list[int]:
+            if self.whole_batches:
+                return order.items(step.positions).tolist()
             numbers: list[int] = []
             for position in step.positions:
                 neighbours, index = order.neighbourhood(position % count)
                 numbers += items.reads(int(neighbours[index]), neighbours, seed, epoch)
             return numbers
 
-        steps = (
-            Step(make, schedule.positions(step, world.rank), count, progress_after(step, schedule, world.rank, start))
-            for step in range(schedule.steps_of(world.rank))
-        )
+        def step(number: int) -> Step:
+            after = progress_after(number, schedule, world.rank, start)
+            return Step(make, schedule.positions(number, world.rank), count, after, make_whole)
+
+        steps = map(step, range(schedule.steps_of(world.rank)))
         if not self.reader.is_far:
             return steps
         now, later = tee(steps)

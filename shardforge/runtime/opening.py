@@ -16,6 +16,7 @@ from shardforge.runtime.settings import Settings, whole_number
 from shardforge.runtime.tars.feed import TarFeed, find_tars
 from shardforge.runtime.tars.samples import TarCollate
 from shardforge.runtime.tasks import items_for
+from shardforge.runtime.whole_batch import WholeBatches
 from shardforge.shards.description import Description
 from shardforge.shards.listing import is_foreign
 from shardforge.shards.reader import ShardReader
@@ -84,7 +85,9 @@ def loader(
             urls, storage, open_cache(cache_dir, cache_limit)
         )
         settings = Settings(reader.descriptions, arguments)
-        feed = ShardFeed(settings.values, batch_size, reader, _items(reader, settings, epoch_size))
+        items = _items(reader, settings, epoch_size)
+        whole_batches = WholeBatches.of(reader, items, settings, batch_size)
+        feed = ShardFeed(settings.values, batch_size, reader, items, whole_batches)
     return Loader(feed, settings, num_workers, device, rank, world_size)
 
 

@@ -78,6 +78,13 @@ class Order:
         stretch, index = self.neighbourhood(position)
         return int(stretch[index])
 
+    def items(self, positions: range) -> np.ndarray:
+        """Return the items at several positions. Past the last, they start again."""
+        (stretch, first), count = self.neighbourhood(positions[0] % self.layout.count), len(positions)
+        if positions.step == self.lanes and positions[-1] < self.layout.count and first + count <= len(stretch):
+            return stretch[first : first + count]
+        return np.array([self.item(position % self.layout.count) for position in positions])
+
     def neighbourhood(self, position: int) -> tuple[np.ndarray, int]:
         """Return the items, about a window of them, that are read around this position, and its index in them."""
         index, lane = divmod(position, self.lanes)

@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from shardforge.errors import LoaderError, ShardError
+from shardforge.imaging.numbers import table
 from shardforge.imaging.stored import StoredImage
 from shardforge.shards import safe_pickle
 from shardforge.shards.clock import TimedImage, spent
 from shardforge.shards.description import Description
 from shardforge.shards.fetching import Fetcher, Span
+from shardforge.shards.gathering import gather
 from shardforge.shards.index import BLOCK, ROW, ShardIndex, damaged, padded
+from shardforge.shards.labelled import key_and_label
 from shardforge.shards.listing import Listing, find_parts
 from shardforge.storage.cache import Cache, Content
 from shardforge.storage.reading import Storage, Urls
@@ -30,6 +33,15 @@ T = TypeVar("T")
 _MAX_CACHED_INDEXES = 2048
 # A little over a block of the shuffled order, so that each block is one request.
 _SPAN_BYTES = 5 << 18
+
+
+class Records(NamedTuple):
+    """Samples by number, with their shards, their index rows, and the bytes that their checksums cover."""
+
+    numbers: np.ndarray
+    urls: list[str]
+    rows: np.ndarray
+    lengths: np.ndarray
 
 
 class ShardReader:
@@ -115,7 +127,7 @@ class ShardReader:
         started = perf_counter()
         shard, row = self.locate(number)
         if span is None and self.is_far:
-            span = ((planned := self.planned) and planned(number)) or self.fetch(range(number, number + 1))
+            span = self._span_with(number)
         index = self.index(shard) if span is None else span.rows
         offset, checksum, image_bytes, pickle_bytes, width, height, codec, _ = index.row(row)
         pickle_at = 2 * BLOCK + padded(image_bytes)
@@ -134,6 +146,34 @@ class ShardReader:
         spent.reading += perf_counter() - started
         return sample, image
 
+    def _span_with(self, number: int) -> Span:
+        return ((planned := self.planned) and planned(number)) or self.fetch(range(number, number + 1))
+
+    def read_labelled(
+        self, records: Records, part: slice, memory: np.ndarray, starts: np.ndarray
+    ) -> list[tuple[str, int]] | None:
+        """Copy some of `records` to `starts` in `memory`, and return each one's key and label.
+
+        Return None if any is damaged or holds more than that. `read` says what is wrong, if anything is.
+        """
+        started, rows, lengths, data = perf_counter(), records.rows[part], records.lengths[part], memory.data
+        if self.is_far:
+            columns = records.numbers[part], rows["offset"], lengths, starts
+            for number, offset, length, start in zip(*(column.tolist() for column in columns)):
+                span = self._span_with(number)
+                data[start : start + length] = span.data[offset - span.offset :][:length]
+        else:
+            files = list(map(self.fetcher.storage.open_local, records.urls[part]))
+            reads = table((lengths, rows["offset"], [file.descriptor for file in files], starts), np.int64)
+            if not gather.call(reads, memory):
+                return None
+        ends = starts + lengths
+        checksums = [xxh3_64_intdigest(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist())]
+        pickles = zip((ends - rows["pickle_bytes"]).tolist(), ends.tolist())
+        found: list[Any] = [key_and_label(data[start:end]) for start, end in pickles]
+        spent.reading += perf_counter() - started
+        return found if checksums == rows["checksum"].tolist() and None not in found else None
+
     def _key(self, shard: int, row: int) -> str:
         """Reading the index again raises the better error if the whole shard has been replaced."""
         return self.fetcher.index(self.shards[shard]).columns["key"][row]
@@ -151,10 +191,21 @@ class ShardReader:
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """Return these samples' index rows, which hold their `width`, `height` and `label`."""
-        places = list(map(self.locate, numbers.tolist()))
-        shards = list({shard for shard, _ in places})
-        indexes = dict(zip(shards, self._map(self.index, shards), strict=True))
-        return np.array([indexes[shard].row(row) for shard, row in places], ROW)
+        return self.records(numbers, self._map).rows
+
+    def records(self, numbers: np.ndarray, mapper: Callable[..., Iterator[ShardIndex]] = map) -> Records:
+        """Look these samples up. `mapper` may fetch their shards' indexes in parallel."""
+        shard_array = np.searchsorted(self._start_array, numbers, "right") - 1
+        shards, places = shard_array.tolist(), (numbers - self._start_array[shard_array]).tolist()
+        distinct = list(set(shards))
+        indexes = list(map(dict(zip(distinct, mapper(self.index, distinct), strict=True)).__getitem__, shards))
+        rows = np.array(list(map(ShardIndex.row, indexes, places)), ROW)
+        lengths = 2 * BLOCK + padded(rows["image_bytes"].astype(np.int64)) + rows["pickle_bytes"]
+        return Records(numbers, [index.url for index in indexes], rows, lengths)
+
+    @cached_property
+    def _start_array(self) -> np.ndarray:
+        return np.array(self._starts)
 
     def column(self, name: str) -> list[Any]:
         """Return `key` or `sampling` for every sample."""

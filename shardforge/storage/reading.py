@@ -79,28 +79,28 @@ class Storage:
 class _OpenFile:
     """Closes when the last reader lets go, so it can leave the cache in the middle of a read."""
 
-    _descriptor = None
+    descriptor = None
 
     def __init__(self, path: str) -> None:
         try:
-            self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
             raise MissingFileError(f"{path} does not exist. Copy or build the dataset again.") from None
         self._lock = threading.Lock()
 
     def version(self) -> Version:
-        assert self._descriptor is not None
-        status = os.fstat(self._descriptor)
+        assert self.descriptor is not None
+        status = os.fstat(self.descriptor)
         return Version(status.st_size, status.st_mtime_ns)
 
     def read(self, offset: int, length: int) -> bytes:
-        assert self._descriptor is not None
+        assert self.descriptor is not None
         if hasattr(os, "pread"):
-            return os.pread(self._descriptor, length, offset)
+            return os.pread(self.descriptor, length, offset)
         with self._lock:
-            os.lseek(self._descriptor, offset, os.SEEK_SET)
-            return os.read(self._descriptor, length)
+            os.lseek(self.descriptor, offset, os.SEEK_SET)
+            return os.read(self.descriptor, length)
 
     def __del__(self, close: Any = os.close) -> None:
-        if self._descriptor is not None:
-            close(self._descriptor)
+        if self.descriptor is not None:
+            close(self.descriptor)

@@ -53,6 +53,8 @@ class Geometric(Transform):
     """Subclasses say how the image moves, from its size alone. Boxes, keypoints and masks follow."""
 
     needs_bytes = True
+    draws_for_many: ClassVar[bool] = False
+    """Whether `draw` is written with `imaging.numbers`, and so also takes a whole batch's sizes and `ManyRngs`."""
 
     @abstractmethod
     def draw(self, size: Size, rng: Rng) -> Sequence[Move]:

@@ -11,6 +11,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from shardforge.errors import TransformError
+from shardforge.imaging.numbers import every, smaller, some
 from shardforge.imaging.resample import FILTER_RADII, Colour
 from shardforge.imaging.view import BLACK, ImageView, Size
 from shardforge.imaging.warp import Grid, Matrix, warp_image
@@ -56,7 +57,8 @@ class Crop(AxisMove):
 
     def move_image(self, image: ImageView) -> None:
         (height, width), (new_height, new_width) = image.size, self.size
-        if not (0 <= self.left <= width - new_width < width and 0 <= self.top <= height - new_height < height):
+        fits_across = (self.left >= 0) & (new_width > 0) & (self.left + new_width <= width)
+        if not every(fits_across & (self.top >= 0) & (new_height > 0) & (self.top + new_height <= height)):
             raise TransformError(f"{self} does not lie inside an image of {width}×{height} pixels.")
         image.crop(self.left, self.top, self.size)
 
@@ -75,7 +77,7 @@ class Scale(AxisMove):
     interpolation: Interpolation = "bilinear"
 
     def move_image(self, image: ImageView) -> None:
-        if min(self.size) < 1:
+        if some(smaller(*self.size) < 1):
             raise TransformError(f"{self} would leave no pixels.")
         image.resize(self.size, self.interpolation)
 
@@ -119,13 +121,13 @@ class Border(AxisMove):
         return Size(size.height + self.top + self.bottom, size.width + self.left + self.right)
 
     def move_image(self, image: ImageView) -> None:
-        if min(self.left, self.top, self.right, self.bottom) < 0:
+        if some(smaller(smaller(self.left, self.top), smaller(self.right, self.bottom)) < 0):
             raise TransformError(f"{self} has a negative side. Use Crop to remove pixels.")
         if self.mode == "constant":
             image.pad(self.left, self.top, self.result(image.size), self.fill)
         else:
-            rows, columns = self.index_maps(image.size)
-            image.replace(image.pixels().take(rows, axis=0).take(columns, axis=1))
+            pixels, (rows, columns) = image.pixels(), self.index_maps(image.size)
+            image.replace(pixels.take(rows, axis=0).take(columns, axis=1))
 
     def matrix(self, size: Size) -> Matrix:
         return 1.0, 0.0, self.left, 0.0, 1.0, self.top

@@ -35,7 +35,7 @@ class Normalize(Transform):
         if max(self.mean) > 1:
             raise ValueError(f"Normalize: mean is {self.mean}, but pixels run from 0 to 1. Divide mean and std by 255.")
         gain, offset = zip(*((1 / (255 * std), -mean / std) for mean, std in zip(self.mean, self.std)))
-        self._scaling = Scaling(gain, offset)
+        self.scaling = Scaling(gain, offset)
 
     def apply(self, value: Any, run: Run) -> Any:
         if type(value) is not Scene and isinstance(value, Mapping) and is_float_image(value.get("image")):
@@ -50,7 +50,7 @@ class Normalize(Transform):
         scene = Scene.of(value)
         if scene.image.scaling:
             raise TransformError("The image is already normalised. Keep one Normalize.")
-        scene.image.scaling = self._scaling
+        scene.image.scaling = self.scaling
         if self.normalize_boxes:
             _normalize_boxes(scene.with_points(), scene.image.size)
         return scene

@@ -19,6 +19,8 @@ from shardforge.transforms.rng import Rng
 class Pad(Geometric):
     """Add `padding`: one number, (left and right, top and bottom), or (left, top, right, bottom)."""
 
+    draws_for_many = True
+
     padding: Sides
     fill: Fill = (0, 0, 0)
     padding_mode: PaddingMode = "constant"

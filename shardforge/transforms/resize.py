@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from shardforge.imaging.numbers import larger, pick, rounded, smaller
 from shardforge.imaging.view import Size
 from shardforge.options import Positive, Range, options
 from shardforge.registry import register
@@ -16,24 +17,26 @@ from shardforge.transforms.rng import Rng
 
 def with_short_side(size: Size, short: int, max_size: int | None) -> Size:
     """Keep the aspect ratio, with DETR's rounding: it can carry the long side a little past `max_size`."""
-    low, high = sorted(size)
-    if max_size is not None and short * high / low > max_size:
-        short = max(round(max_size * low / high), 1)
-        if short == 1 and high // low > max_size:  # A sliver's long side would otherwise keep its length.
-            return Size(1, max_size) if size.height == low else Size(max_size, 1)
+    low, high = smaller(*size), larger(*size)
+    if max_size is not None:
+        short = pick(short * high / low > max_size, larger(rounded(max_size * low / high), 1), short)
     long = short * high // low
-    return Size(short, long) if size.height == low else Size(long, short)
+    if max_size is not None:  # A sliver's long side would otherwise keep its length.
+        long = pick((short == 1) & (long > max_size), max_size, long)
+    return Size(pick(size.height == low, short, long), pick(size.height == low, long, short))
 
 
 def with_long_side(size: Size, long: int) -> Size:
     """Keep the aspect ratio. The short side is rounded down, as torchvision does."""
-    return Size(*(max(side * long // max(size), 1) for side in size))
+    return Size(*(larger(side * long // larger(*size), 1) for side in size))
 
 
 @register
 @options
 class Resize(Geometric):
     """Resize the short side to `size`, or the image to `size` = (height, width), or with None the long side."""
+
+    draws_for_many = True
 
     size: Side | tuple[Side] | tuple[Side, Side] | None
     interpolation: Interpolation = "bilinear"

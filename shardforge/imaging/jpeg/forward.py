@@ -99,10 +99,10 @@ def find_symbols(
         )
         _transform(samples, work, row * 8 * LANES, np.int64(LANES), np.int64(CONSTANT_BITS - KEPT_BITS))
     for top in range(0, 8 * LANES, LANES):
-        step = np.int64(8 * LANES)
+        step, mid = np.int64(8 * LANES), top + 32 * LANES
         column = (
             load(work, top), load(work, top + step), load(work, top + 2 * step), load(work, top + 3 * step),
-            load(work, top + 4 * step), load(work, top + 5 * step), load(work, top + 6 * step), load(work, top + 7 * step),
+            load(work, mid), load(work, mid + step), load(work, mid + 2 * step), load(work, mid + 3 * step),
         )  # fmt: skip
         _transform(column, work, top, step, np.int64(CONSTANT_BITS + KEPT_BITS))
     store(work, 0, load(work, 0) - 64 * 128)  # Samples count from 128. Only the DC value shows that.

@@ -1,0 +1,99 @@
+"""The stored images of a whole batch as one view, rendered several to a call so that Python hardly runs."""
+
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from shardforge.imaging import seekable
+from shardforge.imaging.buffers import scratch
+from shardforge.imaging.resample import Source, plan, resample
+from shardforge.imaging.stored import Codec, StoredImage, ppm_pixels_at
+from shardforge.imaging.view import ImageView, Size
+
+# A part's bytes and pixels should still be in the processor's cache when they are used.
+_PART_BYTES = 3 << 19
+_ALIGNMENT = 64
+_SEEKABLE, _PPM = int(Codec.SEEKABLE_JPEG), int(Codec.PPM)  # An enum is slow to look up and to compare.
+
+
+class NeedsPixels(Exception):
+    """The steps cannot be folded into one resampling for all of these images."""
+
+
+class ManyViews(ImageView):
+    """Each number in it may be an array, with a value for each image."""
+
+    __slots__ = ()
+
+    def __init__(self, sizes: Size) -> None:
+        self.scaling, self.size = None, sizes
+        self._start()
+
+    def flip_some(self, horizontal: bool, chosen: np.ndarray) -> None:
+        (self._x if horizontal else self._y).flip(chosen)
+
+    def _can_merge_resize(self, size: Size, interpolation: str) -> bool:
+        # Whether two resizes merge, and what the second may read, differs from image to image.
+        return self._filter is None and super()._can_merge_resize(size, interpolation)
+
+    def pixels(self) -> NoReturn:
+        raise NeedsPixels
+
+
+class Rendering:
+    """How the images get from their stored bytes into a batch. Each of `parts` may be done in a thread of its own.
+
+    A part's `memory` has `room[i]` bytes from `starts[i]` for image i's record, in which its file starts at `file_at`.
+    `stored` holds an array each of the files' lengths, codecs, widths and heights.
+    """
+
+    def __init__(self, views: ManyViews, stored: StoredImage, room: np.ndarray, file_at: int) -> None:
+        x, y, radius = views._x, views._y, views._radius
+        lengths, codecs, widths, heights, _ = stored
+        (left, right), (top, bottom) = x.reach(radius), y.reach(radius)
+        is_seekable = codecs == _SEEKABLE
+        is_cut = is_seekable & (x.count > 0) & (y.count > 0)
+        size = np.where(is_seekable, (right - left) * is_cut, widths), np.where(is_seekable, bottom - top, heights)
+        room = room + -room % _ALIGNMENT
+        needs = room + 3 * size[0] * size[1] * (codecs != _PPM)
+
+        before = np.cumsum(needs) - needs
+        firsts = np.unique(before // _PART_BYTES, return_index=True)[1].tolist()
+        self.parts = [slice(*bounds) for bounds in pairwise([*firsts, len(needs)])]
+        self.starts = before - before[np.searchsorted(before, before // _PART_BYTES * _PART_BYTES)]
+        self._ends = self.starts + needs
+
+        files, pixels = self.starts + file_at, self.starts + room
+        self._regions = seekable.regions(files, files + lengths, widths, heights, (left, top, right, bottom), pixels)
+        self._plans = plan(Source(pixels, *size, left * is_seekable, top * is_seekable), x, y)
+        self._is_cut, self._codecs, self._views = is_cut, codecs.tolist(), views
+
+    def memory(self, part: slice) -> np.ndarray:
+        return scratch((int(self._ends[part.stop - 1]),), np.uint8)
+
+    def decode(self, part: slice, memory: np.ndarray) -> None:
+        """Raises a ValueError if a file is not what `stored` says."""
+        regions, codecs = self._regions[part], self._codecs[part]
+        if _SEEKABLE in codecs:
+            seekable.decode_regions(memory, regions[self._is_cut[part]], memory)
+        if codecs.count(_SEEKABLE) < len(codecs):
+            data: Any = memory.data
+            self._plans[part, 0] = [
+                at if codec == _SEEKABLE else _whole(data, start, stop, codec, width, height, at)
+                for codec, (start, stop, width, height, _, _, _, _, at) in zip(codecs, regions.tolist())
+            ]
+
+    def render(self, part: slice, memory: np.ndarray, out: np.ndarray) -> None:
+        """Write a decoded part into its place in `out`, which is as `resample` takes it."""
+        views = self._views
+        resample(memory, self._plans[part], views._radius, views._fill, out[part], views.scaling)
+
+
+def _whole(memory: Any, start: int, stop: int, codec: int, width: int, height: int, at: int) -> int:
+    """Return where the pixels are of a file that is not seekable. If it needs decoding, that is `at`."""
+    if codec == _PPM:
+        return start + ppm_pixels_at(memory[start:stop], width, height)
+    pixels, _ = StoredImage(memory[start:stop], codec, width, height).region(0, 0, width, height)
+    memory[at : at + pixels.size] = pixels.reshape(-1)
+    return at
