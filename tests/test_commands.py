@@ -17,9 +17,10 @@ from support import RECIPES, SAMPLE_DATA, encoded, make_folder_dataset, photo, w
 
 import shardforge
 from shardforge.compiler import sample_job
+from shardforge.imaging import seekable
+from shardforge.imaging.axis import Axis
 from shardforge.imaging.stored import StoredImage
-from shardforge.imaging.view import ImageView
-from shardforge.storage.reading import Storage
+from shardforge.shards import reader
 from shardforge.tools.plan import TRIALS
 
 CROP, FLIP = {"type": "RandomResizedCrop", "size": 16}, {"type": "RandomHorizontalFlip"}
@@ -217,15 +218,14 @@ def test_the_commands_work_on_a_bucket(s3, small_split, tmp_path):  # noqa: F811
 
 @pytest.mark.parametrize(
     ("owner", "method", "stage"),
-    [(Storage, "open_local", "reading"), (StoredImage, "region", "decoding"), (ImageView, "flip", "transforms")],
+    [(reader, "xxh3_64_intdigest", "reading"), (seekable, "decode_regions", "decoding"), (Axis, "flip", "transforms")],
 )
-def test_bench_names_the_stage_that_is_slow(tmp_path, monkeypatch, owner, method, stage):
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_bench_names_the_stage_that_is_slow(tmp_path, monkeypatch, owner, method, stage, batch_size):
     split = make_folder_dataset(tmp_path, 1, runtime=[FLIP | {"p": 1}])
-    if owner is Storage:
-        owner, method = type(Storage().open_local(str(split / "manifest.json"))), "read"
     plain = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *arguments: time.sleep(0.1) or plain(*arguments))
-    speed = run_json("bench", split, "--seconds", 0.25, "--workers", 0)
+    speed = run_json("bench", split, "--seconds", 0.25, "--workers", 0, "--batch-size", batch_size)
     assert speed["limit"] == stage and sum(speed["shares"].values()) == pytest.approx(1)
     assert 0 < speed["images_per_second"] <= 10
 

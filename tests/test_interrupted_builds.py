@@ -227,5 +227,5 @@ def test_ctrl_c_stops_a_build_whose_worker_is_stuck(project, tmp_path, monkeypat
 
     recipe = "{root: images, output: out, splits: {all: {source: {type: ImageFolder}, offline: [{type: Stuck}]}}}"
     (tmp_path / "recipe.yaml").write_text(recipe)
-    monkeypatch.setattr(executor, "_SECONDS_TO_STOP", 0.1)
+    monkeypatch.setattr(executor, "SECONDS_TO_STOP", 0.1)
     assert in_child(interrupted) == 0

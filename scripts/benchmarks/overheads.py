@@ -15,8 +15,10 @@ import psutil
 import shardforge
 from benchmarks.harness import Contenders, Setting, build_train, ours, work
 from benchmarks.linked_data import linked_imagenet
-from shardforge.imaging import resample, seekable
+from shardforge.imaging import resample
+from shardforge.imaging.jpeg.decoder import decode
 from shardforge.imaging.stored import StoredImage
+from shardforge.shards.gathering import gather
 
 FIRST_BATCH = """
 import sys, time, torch, shardforge
@@ -94,9 +96,10 @@ def python_microseconds(url: str) -> float:
 
     loader, rounds = shardforge.loader(url, 64, num_workers=0), []
     with (
-        mock.patch.object(seekable._decode_region, "call", timed(seekable._decode_region.call)),
+        mock.patch.object(decode, "call", timed(decode.call)),
         mock.patch.object(resample._resample, "call", timed(resample._resample.call)),
         mock.patch("simplejpeg.decode_jpeg", timed(sys.modules["simplejpeg"].decode_jpeg)),
+        mock.patch.object(gather, "call", timed(gather.call)),
         mock.patch("os.pread", timed(os.pread)),
         mock.patch("shardforge.shards.reader.xxh3_64_intdigest", timed(sys.modules["xxhash"].xxh3_64_intdigest)),
     ):
@@ -111,7 +114,7 @@ def decoding_alone(url: str, workers: int):
     """Record the regions that an epoch decodes, and replay just that from memory."""
     calls, region = [], StoredImage.region
     with mock.patch.object(StoredImage, "region", lambda *arguments: calls.append(arguments) or region(*arguments)):
-        for _ in shardforge.loader(url, 64):
+        for _ in shardforge.loader(url, 1):  # Single samples are decoded through `region`, and get the same draws.
             pass
 
     def replay(start: int) -> int:

@@ -1,7 +1,7 @@
 """The stored images of a whole batch as one view, rendered several to a call so that Python hardly runs."""
 
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -41,20 +41,33 @@ class ManyViews(ImageView):
         raise NeedsPixels
 
 
+class Files(NamedTuple):
+    """Stored images, as an array for each field. Each lies `offset` bytes into a record of `record_bytes`."""
+
+    codecs: Any
+    widths: Any
+    heights: Any
+    lengths: Any
+    record_bytes: Any
+    offset: int
+
+
 class Rendering:
     """How the images get from their stored bytes into a batch. Each of `parts` may be done in a thread of its own.
 
-    A part's `memory` has `room[i]` bytes from `starts[i]` for image i's record, in which its file starts at `file_at`.
-    `stored` holds an array each of the files' lengths, codecs, widths and heights.
+    The caller copies each of the part's records to its place in `starts`, in the part's `memory`.
     """
 
-    def __init__(self, views: ManyViews, stored: StoredImage, room: np.ndarray, file_at: int) -> None:
+    def __init__(self, views: ManyViews, stored: Files) -> None:
         x, y, radius = views._x, views._y, views._radius
-        lengths, codecs, widths, heights, _ = stored
+        codecs, widths, heights, lengths, room, offset = stored
         (left, right), (top, bottom) = x.reach(radius), y.reach(radius)
         is_seekable = codecs == _SEEKABLE
         is_cut = is_seekable & (x.count > 0) & (y.count > 0)
-        size = np.where(is_seekable, (right - left) * is_cut, widths), np.where(is_seekable, bottom - top, heights)
+        size: tuple[Any, Any] = (
+            np.where(is_seekable, (right - left) * is_cut, widths),
+            np.where(is_seekable, bottom - top, heights),
+        )
         room = room + -room % _ALIGNMENT
         needs = room + 3 * size[0] * size[1] * (codecs != _PPM)
 
@@ -64,7 +77,7 @@ class Rendering:
         self.starts = before - before[np.searchsorted(before, before // _PART_BYTES * _PART_BYTES)]
         self._ends = self.starts + needs
 
-        files, pixels = self.starts + file_at, self.starts + room
+        files, pixels = self.starts + offset, self.starts + room
         self._regions = seekable.regions(files, files + lengths, widths, heights, (left, top, right, bottom), pixels)
         self._plans = plan(Source(pixels, *size, left * is_seekable, top * is_seekable), x, y)
         self._is_cut, self._codecs, self._views = is_cut, codecs.tolist(), views
@@ -73,7 +86,7 @@ class Rendering:
         return scratch((int(self._ends[part.stop - 1]),), np.uint8)
 
     def decode(self, part: slice, memory: np.ndarray) -> None:
-        """Raises a ValueError if a file is not what `stored` says."""
+        """Raises a ValueError if a file is not what its fields say."""
         regions, codecs = self._regions[part], self._codecs[part]
         if _SEEKABLE in codecs:
             seekable.decode_regions(memory, regions[self._is_cut[part]], memory)

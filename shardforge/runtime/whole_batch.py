@@ -13,8 +13,7 @@ import numpy as np
 from shardforge.collate.classification import Classification, labelled_batch
 from shardforge.collate.images import Stacker
 from shardforge.errors import TransformError
-from shardforge.imaging.many import NeedsPixels, Rendering
-from shardforge.imaging.stored import StoredImage
+from shardforge.imaging.many import Files, NeedsPixels, Rendering
 from shardforge.imaging.view import Size
 from shardforge.runtime.items import Items, Samples
 from shardforge.runtime.settings import Settings
@@ -50,19 +49,19 @@ class WholeBatches:
         started = perf_counter()
         records = self.reader.records(numbers)
         spent.reading += perf_counter() - started
-        columns = (records.rows[name].astype(np.int64) for name in ("image_bytes", "codec", "width", "height"))
-        stored = StoredImage(*columns)  # type: ignore[arg-type]
-        if (np.multiply(stored.width, stored.height, dtype=float) * 3).max() > _LARGEST_IMAGE_BYTES:
+        columns = (records.rows[name].astype(np.int64) for name in ("codec", "width", "height", "image_bytes"))
+        files = Files._make([*columns, records.lengths, BLOCK])
+        if (np.multiply(files.widths, files.heights, dtype=float) * 3).max() > _LARGEST_IMAGE_BYTES:
             return None
         try:
-            views = self.steps.draw(Size(stored.height, stored.width), ManyRngs(seed, epoch, numbers.tolist()))
+            views = self.steps.draw(Size(files.heights, files.widths), ManyRngs(seed, epoch, numbers.tolist()))
         except (NeedsPixels, TransformError):
             return None
         heights, widths = (np.ravel(side) for side in views.size)
         if heights.min() < heights.max() or widths.min() < widths.max():
             return None
         images, out = stack.empty([Size(int(heights[0]), int(widths[0]))] * len(numbers), [views.scaling])
-        rendering = Rendering(views, stored, records.lengths, BLOCK)
+        rendering = Rendering(views, files)
 
         def fill(part: slice) -> list[tuple[str, int]] | None:
             memory = rendering.memory(part)

@@ -200,7 +200,8 @@ class ShardReader:
         distinct = list(set(shards))
         indexes = list(map(dict(zip(distinct, mapper(self.index, distinct), strict=True)).__getitem__, shards))
         rows = np.array(list(map(ShardIndex.row, indexes, places)), ROW)
-        lengths = 2 * BLOCK + padded(rows["image_bytes"].astype(np.int64)) + rows["pickle_bytes"]
+        image_bytes: Any = rows["image_bytes"].astype(np.int64)
+        lengths = 2 * BLOCK + padded(image_bytes) + rows["pickle_bytes"]
         return Records(numbers, [index.url for index in indexes], rows, lengths)
 
     @cached_property

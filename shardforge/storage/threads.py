@@ -1,6 +1,7 @@
 """Threads that wait for storage, and that give up waiting when their owner closes."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -51,20 +52,20 @@ class Pool:
                 return future
             self._calls.put((future, function, arguments))
             if len(self._threads) < self._size:
-                thread = OwnedThread(self._serve, f"shardforge-read-{len(self._threads)}", self._stop)
+                thread = OwnedThread(self._serve, f"shardforge-pool-{len(self._threads)}", self._stop)
                 thread.start()
                 self._threads.append(thread)
         return future
 
-    def close(self) -> None:
-        """Cancel the calls that have not begun, and wait for the others."""
+    def close(self, seconds: float | None = None) -> None:
+        """Cancel the calls that have not begun, and wait for the others: for ever, or for `seconds` in all."""
         with self._lock:
             self._stop.set()
             for _ in self._threads:
                 self._calls.put(None)
-        if may_wait():
-            for thread in self._threads:
-                thread.join()
+        deadline = time.monotonic() + (seconds or 0)
+        for thread in self._threads if may_wait() else ():
+            thread.join(seconds and max(deadline - time.monotonic(), 0))
 
     def _serve(self) -> None:
         while call := self._calls.get():

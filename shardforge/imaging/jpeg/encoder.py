@@ -34,7 +34,7 @@ def coding_tables(header: bytes, fields: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _code_words(header: bytes, at: int) -> dict[int, str]:
-    words, code, symbols = {}, 0, iter(header[at + 16 :])
+    words, code, symbols = dict[int, str](), 0, iter(header[at + 16 :])
     for length, count in enumerate(header[at : at + 16], start=1):
         words |= {next(symbols): f"{code + each:0{length}b}" for each in range(count)}
         code = (code + count) << 1
