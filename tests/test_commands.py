@@ -20,6 +20,7 @@ from shardforge.compiler import sample_job
 from shardforge.imaging import seekable
 from shardforge.imaging.axis import Axis
 from shardforge.imaging.stored import StoredImage
+from shardforge.imaging.view import ImageView
 from shardforge.shards import reader
 from shardforge.tools.plan import TRIALS
 
