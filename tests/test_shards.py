@@ -139,7 +139,7 @@ def test_a_pickle_off_the_allow_list_is_refused_without_running(tmp_path, monkey
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    monkeypatch.setattr(safe_pickle, "dumps", lambda sample: pickle.dumps(Intruder()))
+    monkeypatch.setattr(safe_pickle, "dumps", lambda sample: pickletools.optimize(pickle.dumps(Intruder(), 4)))
     split = make_folder_dataset(tmp_path, count=3)
     with pytest.raises(ShardError, match=r"shard-000000\.tar.*mkdir.*allow-list"):
         keys_of(shardforge.loader(split))

@@ -1,6 +1,7 @@
 """What a reader must know about a split as a whole. The manifest and every shard's index each hold a copy."""
 
 import json
+import reprlib
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -8,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from shardforge.errors import ShardError
 
 FORMAT_VERSION = 1
+# No format will have a higher number, so one that does is damage.
+_LAST_VERSION = 255
 
 
 class Description(BaseModel):
@@ -31,7 +34,13 @@ def canonical_json(value: Any) -> bytes:
 
 def check_version(url: str, version: object) -> None:
     """Refuse data in a format that this release does not know."""
-    if version != FORMAT_VERSION:
+    if type(version) is not int or not 1 <= version <= _LAST_VERSION:
+        raise damaged(url, f"its format version is {reprlib.repr(version)}")
+    if version > FORMAT_VERSION:
         raise ShardError(
-            f"{url} is in format {version!r}, and this release reads format {FORMAT_VERSION}. Upgrade shardforge."
+            f"{url} is in format {version}, and this release reads format {FORMAT_VERSION}. Upgrade shardforge."
         )
+
+
+def damaged(url: str, problem: str) -> ShardError:
+    return ShardError(f"{url} is damaged: {problem}. Copy or build the dataset again.")

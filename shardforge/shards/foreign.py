@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from shardforge.errors import ShardError
-from shardforge.shards.index import BLOCK, padded
-
-Read = Callable[[int, int], bytes]
+from shardforge.shards.index import BLOCK, Read, padded
 
 _LONG_NAME_TYPES = (tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
-_IGNORED_TYPES = (tarfile.DIRTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGLINK)
+_EXTENSION_TYPES = (*_LONG_NAME_TYPES, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGLINK)
 _FILE_TYPES = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
 _MAX_NAME_BYTES = 1 << 20
 _MAX_MEMBER_BYTES = 1 << 31
+# A read allocates what it is asked for, and a header may ask for far more than the tar holds.
+_READ_BYTES = 1 << 25
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -99,18 +99,19 @@ def _files(name: str, read: Read) -> Iterator[tuple[str, int, int]]:
             _check_end(name, read, offset + BLOCK)
             return
         header = _header(name, block, offset)
-        path, size = overrides.get("path", header.name), int(overrides.get("size", header.size))
+        is_extension, path = header.type in _EXTENSION_TYPES, overrides.get("path", header.name)
+        size = header.size if is_extension else int(overrides.get("size", header.size))
         offset += BLOCK
-        if not 0 <= size < (_MAX_NAME_BYTES if header.type in _LONG_NAME_TYPES else _MAX_MEMBER_BYTES):
+        if not 0 <= size < (_MAX_NAME_BYTES if is_extension else _MAX_MEMBER_BYTES):
             raise ShardError(f"{name} holds {path}, whose {size:,} bytes are too many for a sample. Remove it.")
         if header.type in _LONG_NAME_TYPES:
-            overrides |= _overrides(name, header.type, _whole(name, read, offset, size))
+            overrides = _overrides(name, header.type, _whole(name, read, offset, size)) | overrides
         elif header.type in _FILE_TYPES:
             yield path, offset, size
             overrides = {}
         elif header.type == tarfile.DIRTYPE:
             overrides, size = {}, 0
-        elif header.type not in _IGNORED_TYPES:
+        elif not is_extension:
             raise ShardError(
                 f"{name} holds {path} as a link or a special file, without its data. Make the tar again, with "
                 "`tar --dereference --hard-dereference`."
@@ -145,15 +146,18 @@ def _check_end(name: str, read: Read, offset: int) -> None:
 def _overrides(name: str, kind: bytes, data: bytes) -> dict[str, str]:
     """Return the `path` and `size` that a GNU or PAX extension gives the next member."""
     if kind == tarfile.GNUTYPE_LONGNAME:
-        return {"path": data.rstrip(b"\0").decode(errors="surrogateescape")}
+        return {"path": data.partition(b"\0")[0].decode(errors="surrogateescape")}
     found, start = {}, 0
     while start < len(data) and data[start]:
         space = data.find(b" ", start)
         digits = data[start:space]
         end = start + int(digits) if digits.isdigit() and len(digits) < 10 else 0
-        keyword, _, value = data[space + 1 : end - 1].partition(b"=")
-        if not start <= space < end <= len(data) or (keyword == b"size" and not value.isdigit()):
+        keyword, equals, value = data[space + 1 : end - 1].partition(b"=")
+        is_record = start <= space < end <= len(data) and keyword and equals and data[end - 1 : end] == b"\n"
+        if not is_record or (keyword == b"size" and not (value.isdigit() and len(value) < 20)):
             raise ShardError(f"{name} is damaged: it has an invalid PAX header. Copy it again.")
+        if keyword.startswith(b"GNU.sparse."):
+            raise ShardError(f"{name} holds a sparse file, without its zeros. Make the tar again, without `--sparse`.")
         if keyword in (b"path", b"size"):
             found[keyword.decode()] = value.decode(errors="surrogateescape")
         start = end
@@ -161,9 +165,12 @@ def _overrides(name: str, kind: bytes, data: bytes) -> dict[str, str]:
 
 
 def _whole(name: str, read: Read, offset: int, size: int) -> bytes:
-    if len(data := read(offset, size)) < size:
-        raise _cut(name)
-    return data
+    parts = []
+    for done in range(0, size, _READ_BYTES):
+        parts.append(read(offset + done, length := min(size - done, _READ_BYTES)))
+        if len(parts[-1]) < length:
+            raise _cut(name)
+    return b"".join(parts)
 
 
 def _cut(name: str) -> ShardError:

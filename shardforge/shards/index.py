@@ -11,7 +11,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardforge.errors import ShardError
-from shardforge.shards.description import FORMAT_VERSION, Description, canonical_json, check_version
+from shardforge.imaging.decode import MAX_PIXELS
+from shardforge.imaging.stored import Codec
+from shardforge.shards.description import FORMAT_VERSION, Description, canonical_json, check_version, damaged
+
+Read = Callable[[int, int], bytes]
+"""Returns the bytes at (offset, length) in a file, or fewer if it ends first."""
 
 INDEX_NAME = ".index"
 BLOCK = 512
@@ -34,6 +39,8 @@ _ROW = struct.Struct("<QQIIIIii")
 _SIZES = struct.Struct("<QQQ")
 _FOOTER = struct.Struct("<QQQ8s")
 _MAGIC = b"SFINDEX\n"
+# Neither deflate nor a Huffman-coded JPEG can hold this many.
+_MAX_PIXELS_PER_BYTE = 1024
 
 
 def padded(size: int) -> int:
@@ -54,11 +61,7 @@ def index_hash(index: bytes) -> str:
     return f"{_FOOTER.unpack(index[-_FOOTER.size :])[1]:016x}"
 
 
-def damaged(url: str, problem: str) -> ShardError:
-    return ShardError(f"{url} is damaged: {problem}. Copy or build the dataset again.")
-
-
-def has_index(size: int, read: Callable[[int, int], bytes]) -> bool:
+def has_index(size: int, read: Read) -> bool:
     """Whether a file of `size` bytes ends as our shards do."""
     ending = _MAGIC + END_OF_TAR
     return size > len(ending) and read(size - len(ending), len(ending)) == ending
@@ -67,7 +70,7 @@ def has_index(size: int, read: Callable[[int, int], bytes]) -> bool:
 class ShardIndex:
     """A shard's index, read through `read(offset, length)` from the end of a file of `size` bytes, and checked."""
 
-    def __init__(self, url: str, size: int, read: Callable[[int, int], bytes]) -> None:
+    def __init__(self, url: str, size: int, read: Read) -> None:
         self.url, self.size = url, size
         footer_at = size - len(END_OF_TAR) - _FOOTER.size
         tail = read(footer_at, size - footer_at) if footer_at > 0 else b""
@@ -98,6 +101,8 @@ class ShardIndex:
         ends = np.cumsum(sum((each + 2 * BLOCK - 1) // BLOCK * BLOCK for each in sizes))
         if [0, *ends.tolist()] != [*self.rows["offset"].tolist(), footer_at - length - BLOCK]:
             raise damaged(url, "its length does not match its index")
+        if not _are_possible(self.rows):
+            raise damaged(url, "its index gives an image a codec or a size that it cannot have")
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -128,8 +133,17 @@ class ShardIndex:
         """Lists with one JSON value per sample: always `key`, and `sampling` where the source gave any."""
         try:
             columns = json.loads(self._columns)
-            if "key" in columns and all(len(column) == len(self) for column in columns.values()):
+            are_whole = all(type(column) is list and len(column) == len(self) for column in columns.values())
+            if are_whole and set(map(type, columns["key"])) <= {str}:
                 return columns
-        except (ValueError, TypeError, AttributeError, RecursionError):
+        except (ValueError, KeyError, AttributeError, RecursionError):
             pass
         raise damaged(self.url, "the keys in its index are invalid")
+
+
+def _are_possible(rows: np.ndarray) -> bool:
+    """A batch is allocated by these sizes before any image is decoded."""
+    codecs, pixels = rows["codec"], rows["width"].astype(np.uint64) * rows["height"]
+    most = rows["image_bytes"].astype(np.uint64) * _MAX_PIXELS_PER_BYTE
+    most[(codecs == Codec.JPEG) & (most < MAX_PIXELS)] = MAX_PIXELS  # Arithmetic coding has no such bound.
+    return bool(((codecs >= 0) & (codecs < len(Codec)) & (pixels > 0) & (pixels <= most)).all())

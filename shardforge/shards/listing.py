@@ -11,6 +11,7 @@ from shardforge.shards.description import Description
 from shardforge.shards.fetching import Fetcher, Shard
 from shardforge.shards.index import has_index
 from shardforge.shards.manifest import MANIFEST_NAME, Manifest, ShardEntry
+from shardforge.shards.writer import starts_as_shard
 from shardforge.storage.patterns import children
 from shardforge.storage.reading import Storage
 from shardforge.storage.threads import map_ahead
@@ -80,10 +81,15 @@ def is_tar(url: str) -> bool:
 
 
 def is_foreign(url: str, storage: Storage) -> bool:
-    """Whether a URL names a tar that can only be streamed, having no index."""
+    """Whether a URL names a tar that can only be streamed. A shard of ours that has lost its index is not one."""
     if not is_tar(url) or is_pipe(url):
         return is_pipe(url)
-    return not has_index(storage.version(url).size, lambda offset, length: bytes(storage.read(url, offset, length)[0]))
+    size = storage.version(url).size
+
+    def read(offset: int, length: int) -> bytes:
+        return bytes(storage.read(url, offset, length)[0]) if offset < size else b""
+
+    return not (has_index(size, read) or starts_as_shard(read))
 
 
 def _no_manifest(folder: str, storage: Storage, error: MissingFileError) -> MissingFileError:

@@ -10,17 +10,24 @@ from shardforge.shards.description import FORMAT_VERSION, Description, check_ver
 
 MANIFEST_NAME = "manifest.json"
 
+# More than any object store takes in one file.
+_MAX_SHARD_BYTES = 1 << 46
+# Two tar members, each with a header.
+_MIN_SAMPLE_BYTES = 2048
+
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+# The cache names its files by these.
+_Hash = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\Z")]
 
 
 class ShardEntry(msgspec.Struct, gc=False):
     """`xxh3` is the hash of the whole file, and `index_xxh3` the one that its index ends with."""
 
-    name: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.tar\Z")]
-    samples: _Count
-    bytes: _Count
-    xxh3: str
-    index_xxh3: str
+    name: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,200}\.tar\Z")]
+    samples: Annotated[int, msgspec.Meta(ge=1)]
+    bytes: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SHARD_BYTES)]
+    xxh3: _Hash
+    index_xxh3: _Hash
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -40,14 +47,21 @@ class Manifest(msgspec.Struct, kw_only=True):
     def parse(cls, url: str, data: bytes) -> "Manifest":
         try:
             manifest = cls._decode(url, data)
+            check_version(url, manifest.format_version)
+            manifest._check()
         except (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError) as error:
             problem = " ".join(str(error).splitlines()[:2])
-        else:
-            check_version(url, manifest.format_version)
-            if (listed := sum(shard.samples for shard in manifest.shards)) == manifest.samples:
-                return manifest
-            problem = f"its shards hold {listed} samples, not {manifest.samples}"
-        raise ShardError(f"{url} is not a whole shardforge manifest ({problem}). Copy or build the dataset again.")
+            raise ShardError(
+                f"{url} is not a whole shardforge manifest ({problem}). Copy or build the dataset again."
+            ) from None
+        return manifest
+
+    def _check(self) -> None:
+        if (listed := sum(shard.samples for shard in self.shards)) != self.samples:
+            raise ValueError(f"its shards hold {listed} samples, not {self.samples}")
+        if any(shard.samples * _MIN_SAMPLE_BYTES > shard.bytes for shard in self.shards):
+            raise ValueError("a shard is too small for its number of samples")
+        msgspec.convert(self.recipe.get("files", {}), dict[str, str])
 
     @classmethod
     def _decode(cls, url: str, data: bytes) -> "Manifest":

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from shardforge.shards.opcodes import check_opcodes
 from shardforge.structures import DataSample, InstanceData, RunLengthMasks, restore
 from shardforge.structures.tensors import pack_tensor
 
-MAX_DEPTH = 32
+_MAX_DEPTH = 32
 _PROTOCOL = 4
 _PLAIN = (type(None), bool, int, float, str, bytes)
 _DEFLATE_FROM_BYTES = 1 << 14
 
-# A pickle can set attributes on what it names. A method wrapper has none to set.
 _ALLOWED = {
-    (restore.__name__, function.__name__): function.__call__  # type: ignore[operator]
+    (restore.__name__, function.__name__): function
     for function in (
         restore.sample,
         restore.instances,
@@ -38,27 +38,45 @@ def dumps(sample: DataSample) -> bytes:
     pickler = pickle.Pickler(stream, _PROTOCOL)
     pickler.fast = True  # The memo would make the bytes depend on which objects happen to be shared.
     pickler.dump(_portable(sample, ()))
-    return stream.getvalue()
+    try:
+        loads(data := stream.getvalue())
+    except pickle.UnpicklingError as error:
+        raise ValueError(f"its fields could not be read back from a shard: {error}") from None
+    return data
 
 
 def loads(data: Any) -> DataSample:
-    """Unpickle a sample. Raises `pickle.UnpicklingError`, having run nothing, if the pickle names anything else."""
+    """Unpickle a sample. Raises `pickle.UnpicklingError`, having run nothing, if it is not as `dumps` writes."""
     try:
+        check_opcodes(data)
         sample = _Unpickler(io.BytesIO(data)).load()
     except pickle.UnpicklingError:
         raise
     except Exception as error:
-        raise pickle.UnpicklingError(f"it is malformed ({error!r})") from None
+        raise pickle.UnpicklingError(f"it is malformed ({type(error).__name__}: {_brief(error)})") from None
     if type(sample) is not DataSample:
         raise pickle.UnpicklingError(f"it holds a {type(sample).__name__}, not a DataSample")
     return sample
 
 
 class _Unpickler(pickle.Unpickler):
+    _inflated_bytes = 0
+
     def find_class(self, module: str, name: str) -> Any:
         if allowed := _ALLOWED.get((module, name)):
-            return allowed
-        raise pickle.UnpicklingError(f"it names {module}.{name}, which is not on the allow-list")
+            return self._deflated_array if allowed is restore.deflated_array else allowed
+        raise pickle.UnpicklingError(f"it names {_brief(f'{module}.{name}')}, which is not on the allow-list")
+
+    def _deflated_array(self, dtype: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:
+        self._inflated_bytes += restore.array_bytes(dtype, shape)
+        if self._inflated_bytes >= restore.MAX_ARRAY_BYTES:
+            raise ValueError("its arrays inflate to 2 GiB or more")
+        return restore.deflated_array(dtype, shape, data)
+
+
+def _brief(value: object) -> str:
+    """A pickle's own text is kept short, and free of a terminal's control characters."""
+    return repr(str(value)[:200])[1:-1]
 
 
 class _Call:
@@ -75,8 +93,8 @@ def _portable(value: Any, path: tuple[Any, ...]) -> Any:
     kind = type(value)
     if kind in _PLAIN:
         return value
-    if len(path) > MAX_DEPTH:
-        raise ValueError(f"the field {path[0]!r} is nested more than {MAX_DEPTH} levels deep")
+    if len(path) > _MAX_DEPTH:
+        raise ValueError(f"the field {path[0]!r} is nested more than {_MAX_DEPTH} levels deep")
     if kind in (list, tuple):
         return kind(_portable(each, (*path, index)) for index, each in enumerate(value))
     if kind is dict:

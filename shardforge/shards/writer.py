@@ -1,5 +1,6 @@
 """Writing one shard."""
 
+import re
 import tarfile
 from typing import IO, Any, NamedTuple
 
@@ -8,7 +9,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_hexdigest
 from shardforge.imaging.stored import Codec, StoredImage
 from shardforge.shards import safe_pickle
 from shardforge.shards.description import Description
-from shardforge.shards.index import BLOCK, END_OF_TAR, INDEX_NAME, ShardIndex, encode_index, index_hash
+from shardforge.shards.index import BLOCK, END_OF_TAR, INDEX_NAME, Read, ShardIndex, encode_index, index_hash, padded
 from shardforge.shards.manifest import ShardEntry
 from shardforge.structures import DataSample
 
@@ -19,6 +20,8 @@ MAX_SAMPLE_BYTES = (1 << 31) - (1 << 20)
 _HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 _SIZE_FIELD, _SUM_FIELD = slice(124, 135), slice(148, 154)
 _FIXED_SUM = int(_HEADER[_SUM_FIELD], 8) - sum(_HEADER[_SIZE_FIELD])
+_IMAGE_HEADER = re.compile(rb"([0-9a-f]{32})(\.[a-z]{3})\0.{87}([0-7]{11})", re.DOTALL)
+_PICKLE_STARTS = (slice(3), b"\x80\x04\x95"), (slice(11, 42), b"\x8c\x1dshardforge.structures.restore")
 
 
 def member_name(key: str) -> str:
@@ -89,12 +92,31 @@ class ShardWriter:
         self.size += len(data)
 
 
+def starts_as_shard(read: Read) -> bool:
+    """Whether a file starts as the writer starts one, up to where it was cut or zeros took the place of the rest."""
+    if not (found := _IMAGE_HEADER.match(header := read(0, BLOCK))):
+        return False
+    name, extension, size = found[1].decode(), found[2].decode(), int(found[3], 8)
+    if header != _header(name + extension, size):
+        return False
+    following = read(BLOCK + padded(size), 2 * BLOCK)
+    parts = [
+        (following[:100], f"{name}.pkl".encode()),
+        *((following[BLOCK:][at], start) for at, start in _PICKLE_STARTS),
+    ]
+    return all(expected.startswith(part.rstrip(b"\0")) for part, expected in parts)
+
+
 def _checksum(members: bytes, pickle_bytes: int) -> int:
     return xxh3_64_intdigest(memoryview(members)[: len(members) - -pickle_bytes % BLOCK])
 
 
 def _member(name: str, data: bytes) -> tuple[bytes | bytearray, ...]:
-    header, encoded, size = bytearray(_HEADER), name.encode(), b"%011o" % len(data)
-    header[: len(encoded)], header[_SIZE_FIELD] = encoded, size
-    header[_SUM_FIELD] = b"%06o" % (_FIXED_SUM + sum(encoded) + sum(size))
-    return header, data, bytes(-len(data) % BLOCK)
+    return _header(name, len(data)), data, bytes(-len(data) % BLOCK)
+
+
+def _header(name: str, size: int) -> bytearray:
+    header, encoded, digits = bytearray(_HEADER), name.encode(), b"%011o" % size
+    header[: len(encoded)], header[_SIZE_FIELD] = encoded, digits
+    header[_SUM_FIELD] = b"%06o" % (_FIXED_SUM + sum(encoded) + sum(digits))
+    return header

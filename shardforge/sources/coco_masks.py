@@ -10,6 +10,7 @@ from pycocotools import mask as coco_mask
 # pycocotools traces an outline in fifths of a pixel, in C and unchecked, so a wild coordinate takes the process down.
 MAX_REACH_IN_SIDES = 10
 MAX_OUTLINE_PIXELS = 5_000_000
+_MAX_COORDINATE = 1 << 28
 _MERGED_AT_ONCE = 16
 
 
@@ -20,13 +21,13 @@ def segmentation_runs(segmentation: Any, height: int, width: int, counts: Counte
     if isinstance(segmentation, dict):
         size, encoded = _numbers(segmentation.get("size"), "its mask's size").tolist(), segmentation.get("counts")
         if size != [height, width]:
-            raise ValueError(f"its mask's size is {segmentation['size']}, but the image's is {[height, width]}")
+            raise ValueError(f"its mask's size is {brief(segmentation['size'])}, but the image's is {[height, width]}")
         runs = _decompress(encoded.encode()) if isinstance(encoded, str) else _numbers(encoded, "its mask's counts")
     elif isinstance(segmentation, list):
         runs = _rasterise(segmentation, height, width, counts)
     else:
         raise ValueError(f"its segmentation must be polygons or an RLE, but it is {brief(segmentation)}")
-    if runs.sum() != height * width or runs.min() < 0 or (runs % 1).any():
+    if ((runs < 0) | (runs > height * width) | (runs % 1 != 0)).any() or runs.sum() != height * width:
         raise ValueError(f"its mask's runs do not add up to the image's {width}×{height} pixels")
     return runs.astype(np.uint32)
 
@@ -43,7 +44,7 @@ def box_of_runs(runs: np.ndarray, height: int) -> tuple[float, float, float, flo
 
 
 def _rasterise(parts: list[Any], height: int, width: int, counts: Counter[str]) -> np.ndarray:
-    is_flat = not isinstance(parts[0], list)
+    is_flat = not (parts and isinstance(parts[0], list))
     is_points = len(parts) > 2 and all(isinstance(part, list) and len(part) == 2 for part in parts)
     polygons, outline = [], 0.0
     for part in [parts] if is_flat or is_points else parts:
@@ -53,7 +54,7 @@ def _rasterise(parts: list[Any], height: int, width: int, counts: Counter[str]) 
             continue
         if len(values) % 2:
             raise ValueError(f"a polygon has {len(values)} coordinates, which are not pairs of x and y")
-        if (reach := np.abs(values).max()) > MAX_REACH_IN_SIDES * max(height, width):
+        if (reach := np.abs(values).max()) > min(MAX_REACH_IN_SIDES * max(height, width), _MAX_COORDINATE):
             raise ValueError(f"a polygon has the coordinate {reach:g}, far outside the image of {width}×{height}")
         outline += np.abs(values[2:] - values[:-2]).sum()
         polygons.append(values.tolist())

@@ -48,6 +48,7 @@ def pack_tensor(tensor: torch.Tensor) -> tuple[np.ndarray, str, bool]:
 def unpack_tensor(array: np.ndarray, dtype_name: str, requires_grad: bool) -> torch.Tensor:
     """The reverse of `pack_tensor`."""
     dtype = vars(torch).get(dtype_name)
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"{dtype_name!r} is not a tensor type")
+    # Viewing plain values as a quantised type gives a tensor that crashes the process when it is used.
+    if not isinstance(dtype, torch.dtype) or dtype_name.startswith("q") or dtype.itemsize != array.itemsize:
+        raise ValueError(f"{dtype_name!r} is not a tensor type for values of {array.dtype}")
     return to_tensor(array).view(dtype).requires_grad_(requires_grad)
