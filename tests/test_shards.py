@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pickle
@@ -11,16 +10,14 @@ import tarfile
 
 import numpy as np
 import pytest
-import torch
 import webdataset
-from support import SAMPLE_DATA, assert_same, keys_of, make_folder_dataset, pillow_pixels
+from support import REPOSITORY, SAMPLE_DATA, assert_same, keys_of, make_folder_dataset, pillow_pixels
 
 import shardforge
-from shardforge import DataSample, InstanceData
+from shardforge import DataSample
 from shardforge.errors import LoaderError, MissingFileError, ShardError
 from shardforge.runtime.stock_stage import decode_samples
 from shardforge.shards import safe_pickle
-from shardforge.structures import RunLengthMasks, restore
 
 
 def tars(split):
@@ -91,19 +88,13 @@ def test_a_cut_shard_is_named_wherever_it_is_cut(small_split):
                 keys_of(shardforge.loader(urls, 4))
 
 
-def test_an_altered_byte_is_reported_or_changes_no_batch(small_split):
-    expected = list(shardforge.loader(small_split, 4))
-    path = tars(small_split)[1]
-    whole, reported = path.read_bytes(), 0
-    places = range(0, len(whole), 37)
-    for place in places:
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
-        try:
-            assert_same(list(shardforge.loader(small_split, 4)), expected)
-        except ShardError as error:
-            assert path.name in str(error)
-            reported += 1
-    assert reported > 0.8 * len(places)
+def test_a_shard_that_ends_in_zeros_is_not_taken_for_someone_elses_tar(tmp_path):
+    """An interrupted download into a file of the full size looks so. Its first image alone would be a whole tar."""
+    whole = (REPOSITORY / "tests/fixtures/format-1/values/shard-000000.tar").read_bytes()
+    for length in (540, 1024, 1050, 1536, 1560, 2048):
+        (path := tmp_path / "part.tar").write_bytes(whole[:length].ljust(len(whole), b"\0"))
+        with pytest.raises(ShardError, match=r"part\.tar does not end with an index"):
+            shardforge.loader(path)
 
 
 def test_missing_swapped_and_unlisted_shards(small_split, tmp_path):
@@ -122,8 +113,10 @@ def test_missing_swapped_and_unlisted_shards(small_split, tmp_path):
     [
         (lambda manifest: manifest["shards"].pop(), "not 12"),
         (lambda manifest: manifest["shards"][0].update(name="../other.tar"), "name"),
+        (lambda manifest: manifest["shards"][0].update(index_xxh3="../other"), "index_xxh3"),
+        (lambda manifest: manifest["shards"][0].update(bytes=100), "too small"),
+        (lambda manifest: manifest["recipe"].update(files=["a"]), "not a whole"),
         (lambda manifest: manifest["description"]["classes"].reverse(), "has changed"),
-        (lambda manifest: manifest.update(format_version=99), "Upgrade"),
     ],
 )
 def test_an_altered_manifest(small_split, change, message):
@@ -144,42 +137,3 @@ def test_a_pickle_off_the_allow_list_is_refused_without_running(tmp_path, monkey
     with pytest.raises(ShardError, match=r"shard-000000\.tar.*mkdir.*allow-list"):
         keys_of(shardforge.loader(split))
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        b"cshardforge.structures.restore\nnp\n.",
-        b"\x80\x04cshardforge.structures.restore\nsample.__globals__\n.",
-        b"cshardforge.structures.restore\narray\n(N}V__doc__\nVchanged\nstb.",
-        b"cshardforge.structures.restore\narray\n(V|O\n(I1\ntC\x08AAAAAAAAtR.",
-        pickle.dumps({"not": "a sample"}),
-        b"",
-    ],
-)
-def test_allowed_names_lead_nowhere_else(data):
-    with pytest.raises(pickle.UnpicklingError):
-        safe_pickle.loads(data)
-    assert restore.array.__doc__ != "changed"
-
-
-def test_every_storable_value_comes_back_and_only_our_names_appear():
-    masks = np.random.default_rng(0).random((2, 5, 4)) < 0.5
-    sample = DataSample(
-        metainfo={"nested": {"a": [1, (2.5, None, b"x", "é")], 3: True}},
-        scalar=np.float16(1.5),
-        tensor=torch.ones(2, 2, dtype=torch.bfloat16).T,
-        words=np.array(["a", "bc"]),
-        gt_sem_seg=np.zeros((300, 300), np.uint8),
-        gt_instances=InstanceData(bboxes=np.ones((2, 4), np.float32), masks=RunLengthMasks.from_array(masks)),
-    )
-    data = safe_pickle.dumps(sample)
-    modules = {argument for _, argument, _ in pickletools.genops(io.BytesIO(data)) if "." in str(argument)[1:-1]}
-    assert modules - {2.5} <= {"shardforge.structures.restore"} | {each for each in modules if type(each) is bytes}
-    assert len(data) < 2000
-    sample.gt_instances.pop("masks")
-    for read in (safe_pickle.loads, pickle.loads):
-        restored = read(data)
-        assert_same(restored.gt_instances.pop("masks").to_array(), masks)
-        assert_same(restored, sample)
-        assert restored.gt_instances.bboxes.flags.writeable

@@ -105,7 +105,7 @@ def _files(name: str, read: Read) -> Iterator[tuple[str, int, int]]:
         if not 0 <= size < (_MAX_NAME_BYTES if is_extension else _MAX_MEMBER_BYTES):
             raise ShardError(f"{name} holds {path}, whose {size:,} bytes are too many for a sample. Remove it.")
         if header.type in _LONG_NAME_TYPES:
-            overrides = _overrides(name, header.type, _whole(name, read, offset, size)) | overrides
+            overrides = _overrides(name, header.type, _whole(name, read, offset, padded(size))) | overrides
         elif header.type in _FILE_TYPES:
             yield path, offset, size
             overrides = {}
