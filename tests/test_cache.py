@@ -12,7 +12,7 @@ from support import assert_same, make_folder_dataset
 import shardforge
 from shardforge.errors import ShardError
 from shardforge.storage.cache import Cache, Content
-from shardforge.storage.remote import StorageError
+from shardforge.storage.failures import StorageError
 
 
 @pytest.fixture

@@ -229,6 +229,13 @@ def test_commands_that_fail_stall_or_are_left_behind(tars, monkeypatch):
     assert set(psutil.Process().children(recursive=True)) == before and not our_threads()
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_command_is_refused_where_pipes_cannot_be_polled(monkeypatch):
+    monkeypatch.delattr("select.poll")
+    with pytest.raises(ShardforgeError, match="needs Linux or macOS"):
+        list(shardforge.loader("pipe:true"))
+
+
 def test_only_text_that_the_user_gives_is_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pipe:touch ran.tar").write_bytes(tar_of({"a.jpg": JPEG}))

@@ -9,6 +9,7 @@ import torch
 from support import assert_same, our_threads, photo
 from torchvision.transforms.functional import to_tensor
 
+import shardforge
 from shardforge import CPUPrefetcher, CUDAPrefetcher, PrefetchDataLoader, PrefetchGenerator, image_to_tensor
 
 DEVICES = [
@@ -74,6 +75,15 @@ def test_leaving_a_data_loader_early_strands_nothing(persistent):
     assert torch.cat(list(loader)).tolist() == list(range(40))
     del held
     assert not our_threads() and (persistent or set(multiprocessing.active_children()) <= before)
+
+
+@pytest.mark.parametrize("wrap", [lambda own: PrefetchGenerator(own, 4), lambda own: iter(CUDAPrefetcher(own, "cpu"))])
+def test_a_loaders_state_counts_no_batch_that_a_prefetcher_still_holds(small_split, wrap):
+    loader = shardforge.loader(small_split, 2)
+    batches = wrap(loader)
+    for taken in range(1, 4):
+        next(batches)
+        assert loader.state_dict()["position"] == 2 * taken
 
 
 def test_cpu_prefetcher():

@@ -10,7 +10,8 @@ from web_server import WebServer
 import shardforge
 from shardforge.errors import MissingFileError
 from shardforge.storage import credentials
-from shardforge.storage.remote import Remote, StorageError
+from shardforge.storage.failures import StorageError
+from shardforge.storage.remote import Remote
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -157,3 +158,8 @@ def test_an_answer_that_makes_no_sense_is_not_asked_for_again(web):
     with pytest.raises(StorageError, match="not that of a file store"):
         get("gs://b/x", endpoint=web.url, retries=3)
     assert len(web.requests) == 1
+
+
+def test_a_token_is_sent_beside_obstores_own_headers(web, seen):
+    get(f"{web.url}/x", token="abc", client_options={"default_headers": {"X-Team": "vision"}})
+    assert (seen[-1][1]["Authorization"], seen[-1][1]["X-Team"]) == ("Bearer abc", "vision")

@@ -25,7 +25,7 @@ from shardforge.errors import MissingFileError, ShardError, ShardforgeError
 from shardforge.runtime import order, read_ahead
 from shardforge.shards import reader
 from shardforge.shards.fetching import Fetcher
-from shardforge.storage.remote import StorageError
+from shardforge.storage.failures import StorageError
 
 SMALL = {"transforms": [T.RandomResizedCrop(8)], "shuffle": True}
 

@@ -26,6 +26,11 @@ class Transfer:
         self.device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
+    def catch_up(self) -> None:
+        """Make later work wait for the caller's stream, which may still be filling tensors that a batch step uses."""
+        if self._stream is not None:
+            self._stream.wait_stream(torch.cuda.current_stream(self.device))
+
     def allocate(self, buffers: BufferPool, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """Return host memory to render into. Torch recycles pinned memory itself, once copies from it have ended."""
         if self._stream is None:

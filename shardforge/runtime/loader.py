@@ -211,27 +211,33 @@ class Loader(webdataset.DataPipeline):
                 running.append((workers.submit(batcher.job(step, start.epoch)), len(step.positions), step.after))
             self._stats.add(reading=perf_counter() - started)
 
+        def next_batch() -> Any:
+            nonlocal counted
+            ticket, items, after = running.popleft()
+            batch = batcher.transfer.finish(workers.result(ticket))
+            del ticket
+            submit(1)
+            if is_last := not running:  # Some frameworks take len() batches and never ask again.
+                workers.close()
+                after = Progress(start.epoch + 1)
+            now = perf_counter()
+            self._stats.add(batches=1, items=items, waiting=now - asked, elapsed=now - counted)
+            counted = now
+            # Ctrl-C strikes only at a call or a loop. With none from here on, a counted batch is a delivered one.
+            if self._current_pass is this_pass:
+                self._progress, self._is_mid_pass = after, not is_last
+            return batch
+
         try:
             self._passes.add(workers)
+            batcher.transfer.catch_up()
             steps = self._feed.steps(start, world, in_flight, workers.cleanup)
             submit(in_flight)
             if not running:
                 self._go_to(Progress(start.epoch + 1))
             while running:
-                ticket, items, after = running.popleft()
-                ready = [batcher.transfer.finish(workers.result(ticket))]
-                del ticket
-                submit(1)
-                if not running:  # Some frameworks take len() batches and never ask again.
-                    workers.close()
-                    if self._current_pass is this_pass:
-                        self._go_to(Progress(start.epoch + 1))
-                elif self._current_pass is this_pass:
-                    self._progress, self._is_mid_pass = after, True
-                now = perf_counter()
-                self._stats.add(batches=1, items=items, waiting=now - asked, elapsed=now - counted)
-                yield ready.pop()  # With no name for the batch here, its memory is free once the caller drops it.
-                asked, counted = perf_counter(), now
+                yield next_batch()  # With no name for the batch here, its memory is free once the caller drops it.
+                asked = perf_counter()
         finally:
             workers.close()
 

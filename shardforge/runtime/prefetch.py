@@ -1,19 +1,26 @@
-"""Prefetchers for any DataLoader or iterable. `shardforge.loader` needs none of them."""
+"""Prefetchers for any DataLoader or iterable.
 
-import queue
+A shardforge loader runs ahead by itself. They take nothing from it early, since its state would count that as used.
+"""
+
+import itertools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from queue import SimpleQueue
 from typing import Any, Self
 
 import torch
 from torch.utils.data import DataLoader
 
 from shardforge.runtime.device import InFlight, Transfer
+from shardforge.runtime.loader import Loader
 from shardforge.runtime.world import resolve_device
+from shardforge.storage.interrupts import interrupts_held, wait_for_item
+from shardforge.storage.threads import may_wait
 
 # A source that is stuck inside `next` must not hang its consumer too.
-_JOIN_SECONDS = 10
+_SECONDS_TO_STOP = 3
 
 
 class PrefetchGenerator(Iterator[Any]):
@@ -23,43 +30,69 @@ class PrefetchGenerator(Iterator[Any]):
     """
 
     def __init__(self, generator: Iterable[Any], num_data_prefetch_queue: int) -> None:
-        self._items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(num_data_prefetch_queue)
-        stopping = threading.Event()
-        thread = threading.Thread(
-            target=_produce, args=(iter(generator), self._items, stopping), name="shardforge-prefetch", daemon=True
-        )
-        thread.start()
-        self._stop = weakref.finalize(self, _stop, thread, self._items, stopping)
+        self._items = iter(generator)
+        if not isinstance(generator, Loader):
+            self._items = _Producer(self._items, num_data_prefetch_queue).start(self)
 
     def __next__(self) -> Any:
-        if not self._stop.alive:
+        return next(self._items)
+
+    def close(self) -> None:
+        if isinstance(self._items, _Producer):
+            self._items.close()
+        self._items = iter(())
+
+
+class _Producer(Iterator[Any]):
+    """Its thread refers to it, so it is closed with the `owner` that users hold."""
+
+    def __init__(self, source: Iterator[Any], capacity: int) -> None:
+        self._capacity, self._is_closed = capacity, False
+        self._items: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        self._taken: SimpleQueue[None] = SimpleQueue()
+        self._source = source
+        self._thread = threading.Thread(target=self._produce, name="shardforge-prefetch", daemon=True)
+
+    def start(self, owner: object) -> Self:
+        with interrupts_held():
+            self._thread.start()
+            weakref.finalize(owner, self.close)
+        return self
+
+    def __next__(self) -> Any:
+        if self._is_closed:
             raise StopIteration
-        item, error = self._items.get()
+        item, error = wait_for_item(self._items)
         if error is None:
+            if self._capacity > 0:
+                self._taken.put(None)
             return item
         self.close()
         raise error
 
+    def _produce(self) -> None:
+        try:
+            for count in itertools.count(1):
+                if self._is_closed:
+                    break
+                self._items.put((next(self._source), None))
+                if 0 < self._capacity < count:
+                    self._taken.get()
+        except BaseException as error:
+            self._source = iter(())  # A DataLoader's workers stop only when their iterator is freed.
+            self._items.put((None, error))
+        self._source = iter(())
+
     def close(self) -> None:
-        self._stop()
-
-
-def _produce(source: Iterator[Any], items: queue.Queue[Any], stopping: threading.Event) -> None:
-    try:
-        while not stopping.is_set():
-            items.put((next(source), None))
-    except BaseException as error:
-        del source  # The traceback holds this frame, and a DataLoader's workers stop only when their iterator is freed.
-        if not stopping.is_set():
-            items.put((None, error))
-
-
-def _stop(thread: threading.Thread, items: queue.Queue[Any], stopping: threading.Event) -> None:
-    stopping.set()
-    while not items.empty():  # This makes room for the one item that the thread may still put.
-        items.get_nowait()
-    if thread is not threading.current_thread():
-        thread.join(_JOIN_SECONDS)
+        if self._is_closed:
+            return
+        with interrupts_held():
+            self._is_closed = True
+            self._taken.put(None)
+            self._items.put((None, StopIteration()))  # For a consumer that waits in another thread.
+            if self._thread is not threading.current_thread() and may_wait():
+                self._thread.join(_SECONDS_TO_STOP)
+            self._items = SimpleQueue()  # Let go of the batches that were not taken.
 
 
 class PrefetchDataLoader(DataLoader[Any]):
@@ -121,6 +154,8 @@ class CUDAPrefetcher(CPUPrefetcher):
         super().__init__(dataloader)
 
     def next(self) -> Any:
+        if isinstance(self.dataloader, Loader):
+            return None if (batch := super().next()) is None else self._transfer.finish(self._transfer.start(batch))
         if (current := self._ahead) is None:
             return None
         if isinstance(current, Exception):
@@ -132,7 +167,8 @@ class CUDAPrefetcher(CPUPrefetcher):
 
     def reset(self) -> None:
         super().reset()
-        self._read_ahead()
+        if not isinstance(self.dataloader, Loader):
+            self._read_ahead()
 
     def close(self) -> None:
         super().close()

@@ -1,7 +1,9 @@
 """Threads that share the work of a few jobs at a time, always helping the oldest first."""
 
 import atexit
+import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
@@ -9,16 +11,20 @@ from typing import Any
 
 from shardforge.errors import LoaderError
 from shardforge.runtime.stats import Stats
+from shardforge.storage.interrupts import POLL_SECONDS, interrupts_held
 from shardforge.storage.threads import OwnedThread, may_wait
 
 # A job yields (function, arguments) to have the function called on each argument in parallel, and is sent the results.
 Job = Generator[tuple[Callable[[Any], Any], Sequence[Any]], list[Any], Any]
 
+# A call that lasts longer, such as a stalled request, is left to end in the background.
+_SECONDS_TO_STOP = 3
+
 _running: "weakref.WeakSet[Workers]" = weakref.WeakSet()
 
 
 class Ticket:
-    """A submitted job and the state of its present round of calls."""
+    """A submitted job and the state of its present round of calls. `finished` is released when it is done."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -27,29 +33,41 @@ class Ticket:
         self.results: Any = None
         self.errors: dict[int, BaseException] = {}
         self.is_open, self.helpers, self.is_done = True, 0, False
+        self.finished = threading.Lock()
+        self.finished.acquire()
 
 
 class Workers:
-    """With no threads, `result` does the work itself. `cleanup` ends whatever the jobs may be waiting for."""
+    """With no threads, `result` does the work itself. `cleanup` ends whatever the jobs may be waiting for.
+
+    The caller's thread uses only bare locks, since Ctrl-C can leave a Condition or an Event locked for ever.
+    """
 
     def __init__(self, count: int, stats: Stats) -> None:
         self.cleanup, self._stats, self._stop = ExitStack(), stats, threading.Event()
         self._lock = threading.RLock()
-        self._has_work, self._has_result = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._has_work = threading.Condition(self._lock)
         self._tickets: list[Ticket] = []
-        self._is_closed = False
+        self._is_started = self._is_closed = self._has_waited = False
+        self._process = os.getpid()
         self._busy, self._allowed = 0, count
         self._threads = [OwnedThread(self._serve, f"shardforge-{n}", self._stop) for n in range(count)]
         _running.add(self)
-        for thread in self._threads:
-            thread.start()
 
     def submit(self, job: Job) -> Ticket:
         ticket = Ticket(job)
         with self._lock:
+            if not (self._is_started or self._is_closed):  # By now the caller is sure to call `close`.
+                self._start()
             self._tickets.append(ticket)
             self._has_work.notify()
         return ticket
+
+    def _start(self) -> None:
+        with interrupts_held():
+            self._is_started = True
+            for thread in self._threads:
+                thread.start()
 
     def result(self, ticket: Ticket) -> Any:
         """Wait for what the job returns, or raise what it raised."""
@@ -58,7 +76,8 @@ class Workers:
             self._stats.measure(self._help, ticket)
         with self._lock:
             self._keep_pace(ticket)
-            self._has_result.wait_for(lambda: ticket.is_done or self._is_closed)
+        while not (ticket.is_done or self._is_closed):
+            ticket.finished.acquire(timeout=POLL_SECONDS)
         if self._is_closed:
             raise LoaderError("The loader was closed in the middle of this pass.")
         if ticket.errors:
@@ -75,17 +94,21 @@ class Workers:
         self._has_work.notify(max(self._allowed - before, 0))
 
     def close(self) -> None:
-        """Stop after the calls in progress, and wait for the threads to end."""
-        with self._lock:
-            self._is_closed = True
-            self._tickets.clear()
-            self._has_work.notify_all()
-            self._has_result.notify_all()
-        self._stop.set()
-        self.cleanup.close()
-        if may_wait():
-            for thread in self._threads:
-                thread.join()
+        """Stop after the calls in progress, and wait a little for the threads to end."""
+        if self._has_waited or self._process != os.getpid():  # A forked child has none of the threads.
+            return
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        with interrupts_held():
+            with self._lock:
+                self._is_closed = True
+                self._tickets.clear()
+                self._has_work.notify_all()
+            self._stop.set()
+            self.cleanup.close()
+            if may_wait():
+                for thread in filter(threading.Thread.is_alive, self._threads):
+                    thread.join(max(deadline - time.monotonic(), 0))
+                self._has_waited = True
 
     def _serve(self) -> None:
         while ticket := self._claim():
@@ -134,7 +157,7 @@ class Workers:
             if arguments is None:
                 ticket.is_done, ticket.unclaimed = True, iter(())
                 self._tickets = [each for each in self._tickets if each is not ticket]
-                self._has_result.notify_all()
+                ticket.finished.release()
             else:
                 ticket.unclaimed, ticket.results, ticket.is_open = enumerate(arguments), [None] * len(arguments), True
                 self._has_work.notify(max(min(len(arguments) - 1, self._allowed - self._busy), 0))

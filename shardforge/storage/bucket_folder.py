@@ -3,17 +3,17 @@
 import copy
 import tempfile
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any, Self
 
 from shardforge.errors import MissingFileError, RecipeError
 from shardforge.storage.folder import Folder
 from shardforge.storage.lease import Lease
-from shardforge.storage.remote import Remote, StorageOptions, join, shown
+from shardforge.storage.remote import Remote, StorageOptions
+from shardforge.storage.threads import map_ahead
+from shardforge.storage.urls import join, shown
 
 _WRITABLE = ("s3://", "gs://", "az://")
-_COPIES_AT_ONCE = 16
 _PART_BYTES = 16 << 20
 
 
@@ -83,8 +83,7 @@ class BucketFolder(Folder):
             self._change(name, lambda store, path: store.copy(source, path))
             self.delete(sources[name])
 
-        with ThreadPoolExecutor(_COPIES_AT_ONCE, "shardforge-copy") as pool:
-            list(pool.map(move_one, sources))
+        list(map_ahead(move_one, sources))
 
     def delete(self, name: str) -> None:
         with suppress(MissingFileError):

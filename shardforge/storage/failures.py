@@ -34,6 +34,10 @@ class StorageError(ShardforgeError, OSError):
     """A bucket, a server or a cache cannot be used."""
 
 
+class RangeError(StorageError):
+    """A file does not have the bytes that were asked for."""
+
+
 class Failure(NamedTuple):
     """`may_pass` says that trying again can help. `is_unreachable` says that no connection was made."""
 
@@ -61,7 +65,8 @@ def explain(url: str, error: Exception, is_anonymous: bool) -> Failure:
         )
         return Failure(StorageError(f"Access to {name} was denied ({answer}). {remedy}."))
     if status in (412, 416):
-        return Failure(StorageError(f"{name} was cut short or replaced while it was being read ({answer})."))
+        kind = RangeError if status == 416 else StorageError
+        return Failure(kind(f"{name} was cut short or replaced while it was being read ({answer})."))
     if status:
         may_pass = (status >= 500 and status != 501) or status in (408, 429) or code == "RequestTimeout"
         remedy = "Try again later" if may_pass else "Check the URL and storage_options"

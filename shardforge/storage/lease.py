@@ -16,7 +16,8 @@ from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from shardforge.errors import BuildError, MissingFileError, ShardforgeError
 from shardforge.storage.folder import LOCK_NAME, busy
-from shardforge.storage.remote import Remote, StorageOptions, join, shown
+from shardforge.storage.remote import Remote, StorageOptions
+from shardforge.storage.urls import join, shown
 
 LAPSE_SECONDS = 30.0
 _RENEWALS_PER_LAPSE = 6

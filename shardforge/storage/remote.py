@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 from shardforge.errors import ShardforgeError
 from shardforge.storage.failures import StorageError, explain
+from shardforge.storage.interrupts import interruptibly
 from shardforge.storage.stores import Connection, connect, locate
 from shardforge.storage.threads import pause
-from shardforge.storage.urls import is_remote, join, shown
-
-__all__ = ["Remote", "StorageError", "StorageOptions", "is_remote", "join", "shown"]
+from shardforge.storage.urls import shown
 
 T = TypeVar("T")
 StorageOptions = Mapping[str, Any]
@@ -64,7 +63,8 @@ class Remote:
         attempt = 0
         while True:
             try:
-                result = operation(store, path)
+                # A write that was left running could land after the build has given up its lock.
+                result = operation(store, path) if self._for_writing else interruptibly(operation, store, path)
             except ShardforgeError:
                 raise
             except (BaseError, FileNotFoundError, ConnectionError, ValueError) as error:

@@ -49,14 +49,15 @@ def connect(root: str, options: dict[str, Any], stall_seconds: float) -> Connect
     import obstore.store
 
     given = {_ALIASES.get(name, name).removeprefix("aws_"): value for name, value in options.items()}
-    headers = dict(given.pop("headers", {}))
+    own_client = dict(given.pop("client_options", {}))
+    headers = {**own_client.pop("default_headers", {}), **given.pop("headers", {})}
     client = {
         "allow_http": True,  # It happens only where the user wrote http://.
         "connect_timeout": timedelta(seconds=min(_CONNECT_SECONDS, stall_seconds)),
         "read_timeout": timedelta(seconds=stall_seconds),
         "timeout": _WHOLE_REQUEST,
         "default_headers": headers,
-    } | given.pop("client_options", {})
+    } | own_client
     settings: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
 
     scheme, _, bucket = root.partition("://")

@@ -57,6 +57,9 @@ class _Ranges(io.RawIOBase):
 class _Output(io.RawIOBase):
     def __init__(self, url: str, stall_seconds: float) -> None:
         self._name, self._stall_seconds = shown(url), stall_seconds
+        if not hasattr(select, "poll"):
+            super().close()  # Or it would be closed when it is collected, with no process to end.
+            raise StorageError(f"{self._name} needs Linux or macOS. Give the tars by path or URL, or use WSL.")
         self._process = subprocess.Popen(
             url.removeprefix(PIPE), 0, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0
         )

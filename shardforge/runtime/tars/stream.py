@@ -72,7 +72,8 @@ class TarStreams:
     def _chunks(self, tar: Tar) -> Iterator[list[RawSample]]:
         name, chunk, chunk_bytes = shown(tar.url), [], 0
         with ExitStack() as stack:
-            self._open.add(stack)
+            if tar.version is None:  # A command must be ended. Closing a file would only wait for a stalled request.
+                self._open.add(stack)
             stream = stack.enter_context(open_stream(self._storage, *tar))
             for key, found in walk(name, forwards(stream), lambda extension: True):
                 members = {extension: member.data or b"" for extension, member in found.items()}

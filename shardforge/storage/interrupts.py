@@ -1,0 +1,62 @@
+"""Ctrl-C, which Python raises in the main thread after almost any call, and not at all during some."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# A Ctrl-C that comes just as a wait begins is not seen until that wait ends, so each is short.
+POLL_SECONDS = 0.1
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Put Ctrl-C off until a short block has ended. Cut short, starting a thread can leave a lock held for ever."""
+    if not _is_main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
+def wait_for_item(queue: SimpleQueue[T]) -> T:
+    """Unlike `Queue`, `Future` and `Condition`, a SimpleQueue is left in order wherever Ctrl-C strikes."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=POLL_SECONDS)
+
+
+def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
+    """Call native code that ignores Ctrl-C. If one comes, the call is left to end in the background."""
+    if not _is_main_thread():
+        return function(*arguments)
+    outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put((function(*arguments), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    thread = threading.Thread(target=run, name="shardforge-request", daemon=True)
+    with interrupts_held():
+        thread.start()
+    result, error = wait_for_item(outcome)
+    thread.join()
+    if error:
+        raise error
+    return result
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
