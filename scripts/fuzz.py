@@ -14,7 +14,6 @@ import hashlib
 import itertools
 import multiprocessing
 import os
-import re
 import resource
 import signal
 import sys
@@ -26,9 +25,9 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from fuzzing.limits import MAX_CASE_SECONDS, capped_memory
+
 REPOSITORY = Path(__file__).resolve().parents[1]
-MAX_CASE_BYTES = 1 << 30
-MAX_CASE_SECONDS = 30
 FAULT = "FAULT"
 SHOWN_OUTCOMES = 12
 
@@ -40,30 +39,26 @@ def check_bounds() -> None:
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(cache))
 
 
-def cap_memory() -> None:
-    in_use = int(re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
-    resource.setrlimit(resource.RLIMIT_DATA, (in_use + MAX_CASE_BYTES,) * 2)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-
 def serve(name: str, seed: int, first: int, folder: str, parent: Connection, is_replay: bool) -> None:
     """Say when ready, then run a case each time that the parent asks, and send its outcome."""
-    from fuzzing import TARGETS, run_case
+    from fuzzing.targets import TARGETS, run_case
 
     faulthandler.enable()
     if not is_replay:  # Image libraries print their own complaints.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     TARGETS[name].warm_up()
-    cap_memory()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     parent.send(None)
     for case in itertools.count(first):
         parent.recv()
         try:
-            parent.send(run_case(name, seed, case, Path(folder)))
+            with capped_memory():
+                outcome = run_case(name, seed, case, Path(folder))
         except Exception as error:
             traceback.print_exc()
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            parent.send(f"{FAULT}: {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}")
+            outcome = f"{FAULT}: {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+        parent.send(outcome)
 
 
 def outcomes(name: str, seed: int, cases: range, seconds: float, is_replay: bool) -> Iterator[tuple[int, str]]:
@@ -94,7 +89,7 @@ def next_outcome(child: multiprocessing.process.BaseProcess, pipe: Connection) -
         if pipe.poll(MAX_CASE_SECONDS):
             return pipe.recv()
         problem = f"no answer in {MAX_CASE_SECONDS} s"
-        os.kill(child.pid, signal.SIGABRT)  # It prints where each thread is.
+        os.kill(child.pid, signal.SIGABRT)  # In a replay, it prints where each thread is.
     except (EOFError, ConnectionError):
         problem = "the process died"
     child.join()
@@ -103,7 +98,7 @@ def next_outcome(child: multiprocessing.process.BaseProcess, pipe: Connection) -
 
 def main() -> int:
     check_bounds()
-    from fuzzing import TARGETS
+    from fuzzing.targets import TARGETS
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"of {', '.join(TARGETS)}; by default all")

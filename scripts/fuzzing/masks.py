@@ -43,6 +43,7 @@ def stored_runs(rng: Random, folder: Path) -> str:
     split = forged_split(folder, parts, [pickled(Call(restore.instances, {}, {"masks": masks}))])
     flips = rng.random() < 0.5
     found = Dataset(split, [T.RandomHorizontalFlip(1.0)] * flips)[0].value.masks
+    assert height * width <= 1 << 24, "A few bytes became huge masks."
     expected = coco_mask.decode(_rle(np.frombuffer(data, "<u4"), height, width))
     assert np.array_equal(found[0], expected[:, ::-1] if flips else expected)
     return "painted as pycocotools does"

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import struct
 import tarfile
+import traceback
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,12 +18,13 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 import shardforge
 from fuzzing.mutations import FROZEN, altered, damaged, number, odd_value, put_number
-from shardforge.errors import ShardError
+from shardforge.errors import LoaderError, ShardError
 from shardforge.registry import COLLATES, REGISTRY
 from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.structures import BaseDataElement
 
 SPLITS = ["classification", "detection", "segmentation", "matching", "values"]
+_PACKAGE = Path(shardforge.__file__).parent
 _SHARD = "shard-000000.tar"
 _ROW = struct.Struct("<QQIIIIii")
 _ROW_BITS = 64, 64, 32, 32, 32, 32, 31, 31
@@ -102,7 +104,15 @@ def _plain(value: Any) -> Any:
 
 
 def _batches(urls: Any, **options: Any) -> list[Any]:
-    with shardforge.loader(urls, 2, num_workers=0, **options) as loader:
+    try:
+        loader = shardforge.loader(urls, 2, num_workers=0, **options)
+    except (ValueError, TypeError, KeyError) as error:
+        # A step refuses bad options as a constructor does, with a built-in type and a message of its own.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if frame.line.startswith("raise ") and Path(frame.filename).is_relative_to(_PACKAGE):
+            raise LoaderError(str(error)) from None
+        raise
+    with loader:
         return [_plain(batch) for _, batch in zip(range(_MAX_BATCHES), loader)]
 
 
@@ -127,14 +137,15 @@ def shard_bytes(rng: Random, folder: Path) -> str:
     original = FROZEN / rng.choice(SPLITS)
     split = shutil.copytree(original, _emptied(folder / "split"), dirs_exist_ok=True)
     path = rng.choice(sorted(split.glob("*.tar")))
-    path.write_bytes(data := damaged(rng, path.read_bytes()))
+    whole = path.read_bytes()
+    path.write_bytes(next(data for data in iter(lambda: damaged(rng, whole), None) if data != whole))
     name = rng.choice(["", "*.tar", path.name])
     try:
         assert _batches(split / name) == _sound_batches(original / name)
     except ShardError as error:
         assert path.name in str(error), error
         raise
-    return "no batch changed" if data != (original / path.name).read_bytes() else "no byte changed"
+    return "no batch changed"
 
 
 def index(rng: Random, folder: Path) -> str:
@@ -194,6 +205,15 @@ def manifest(rng: Random, folder: Path) -> str:
     return "no batch changed"
 
 
+def _small_or_absurd(value: Any) -> Any:
+    """A recipe that asks for images of 10,000² pixels gets them, so sizes that are merely large prove nothing."""
+    if isinstance(value, dict):
+        return {name: _small_or_absurd(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_small_or_absurd, value))
+    return value << 32 if type(value) is int and value > 1024 else value
+
+
 def description(rng: Random, folder: Path) -> str:
     """A dataset's own `runtime` and `loader` can name only registered types, and those check their options."""
     parts = parts_of(rng.choice(SPLITS))
@@ -209,5 +229,6 @@ def description(rng: Random, folder: Path) -> str:
             content["loader"]["collate"] = {"type": rng.choice([*REGISTRY.names(COLLATES), "os.abort"])}
         case _:
             parts.description = altered(rng, content)
+    parts.description = _small_or_absurd(parts.description)
     _batches(forged_split(folder, parts) / rng.choice(["", _SHARD]))
     return "gave batches"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
@@ -41,6 +42,13 @@ _FOOTER = struct.Struct("<QQQ8s")
 _MAGIC = b"SFINDEX\n"
 # Neither deflate nor a Huffman-coded JPEG can hold this many.
 _MAX_PIXELS_PER_BYTE = 1024
+
+
+class _MatchingSampling(msgspec.Struct):
+    """What a sample for graph matching may say in the column `sampling`."""
+
+    names: list[str | int] = []
+    tuples: list[tuple[int, list[str], list[list[int]]]] = []
 
 
 def padded(size: int) -> int:
@@ -135,10 +143,12 @@ class ShardIndex:
             columns = json.loads(self._columns)
             are_whole = all(type(column) is list and len(column) == len(self) for column in columns.values())
             if are_whole and set(map(type, columns["key"])) <= {str}:
+                if "sampling" in columns and self.description().task == "matching":
+                    msgspec.convert(columns["sampling"], list[_MatchingSampling | None])
                 return columns
-        except (ValueError, KeyError, AttributeError, RecursionError):
+        except (ValueError, KeyError, AttributeError, RecursionError, msgspec.ValidationError):
             pass
-        raise damaged(self.url, "the keys in its index are invalid")
+        raise damaged(self.url, "the keys or the `sampling` values in its index are invalid")
 
 
 def _are_possible(rows: np.ndarray) -> bool:
