@@ -4,7 +4,8 @@ import functools
 import os
 import shutil
 import sqlite3
-from contextlib import closing, suppress
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -100,28 +101,30 @@ def test_staged_shards_are_kept_only_while_the_files_are_the_same(project, is_ch
     assert set(notes_in(project.folder)) == {"last"}
 
 
-def test_a_step_that_uses_a_database_is_run_every_time(project):
-    def step(sample):
-        with closing(sqlite3.connect("notes/table")):
-            return sample
-
-    project.split["offline"] = [step]
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda: sqlite3.connect("notes/table").close(), "a database"),
+        (lambda: os.system("true"), "another program"),
+        (lambda: threading.Thread().start(), "`Thread`"),
+    ],
+)
+def test_a_step_that_reaches_out_of_sight_is_run_every_time(project, use, cause):
+    project.split["offline"] = [lambda sample: (use(), sample)[1]]
     project.build()
     summary = project.build()
-    assert summary.compiled == 12 and "uses a database" in str(summary)
+    assert summary.compiled == 12 and f"uses {cause}" in str(summary)
 
 
-def test_what_a_step_writes_or_imports_does_not_count(project):
+def test_what_a_step_writes_or_imports_does_not_count(project, monkeypatch):
     def step(sample):
-        import this_module_is_absent  # noqa: F401
-
-    def forgiving(sample):
         with suppress(ImportError):
-            step(sample)
+            import this_module_is_absent  # noqa: F401
         Path("notes", "log").write_text(sample["key"])
         return sample
 
-    project.split["offline"] = [forgiving]
+    monkeypatch.syspath_prepend(Path("notes").absolute())
+    project.split["offline"] = [step]
     project.build()
     shutil.rmtree("notes")
     assert project.build().compiled == 0

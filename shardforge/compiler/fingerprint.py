@@ -29,10 +29,11 @@ _STATELESS = (type(threading.Lock()), type(threading.RLock()), type(sys.stdout),
 # With these, code can reach what its text does not name.
 _DYNAMIC_BUILTINS = {"__import__", "eval", "exec", "globals"}
 _DYNAMIC_IMPORTS = {"import_module", "run_path", "run_module", "exec_module"}
-# These look at files from native code, where `step_reads` cannot watch them.
+# These look at files from native code or from other threads, where `step_reads` cannot watch them.
 _UNWATCHED_CALLS = {
     *("imread", "imreadmulti", "VideoCapture", "FileStorage", "read_image", "read_file", "decode_image"),
     *("exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime"),
+    *("Thread", "ThreadPool", "ThreadPoolExecutor", "ProcessPoolExecutor"),
 }
 _UNWATCHED_LIBRARIES = {
     *("duckdb", "h5py", "lmdb", "netCDF4", "onnxruntime", "OpenEXR", "openslide", "osgeo"),
@@ -75,7 +76,7 @@ class Fingerprint:
 
     def _doubt_unwatched(self, names: Iterable[str], unwatched: set[str]) -> None:
         if self._reads_files and (found := unwatched.intersection(names)):
-            self._doubt(f"`{min(found)}` to look at files")
+            self._doubt(f"`{min(found)}`, which may look at files")
 
     def _write(self, label: str, data: Any = b"") -> None:
         self._hash.update(f"{label!a} {len(data)} ".encode())

@@ -25,7 +25,7 @@ _OUT_OF_SIGHT = {
 }
 _EVENTS = frozenset({*_READS, *_OUT_OF_SIGHT})
 # What these read is code, which the fingerprint covers.
-_LOADERS_OF_CODE = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "linecache", "numba"}
+_LOADERS_OF_CODE = ("importlib._bootstrap", "_frozen_importlib", "linecache", "numba.")
 _ABOUT_THE_MACHINE = ("/proc/", "/sys/", os.devnull)
 _CALL_OTHER_CODE = ("shardforge.transforms.callables", "shardforge.transforms.adapters")
 
@@ -108,7 +108,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 def _is_loading_code() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code is not _WatchedSteps.apply.__code__:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _LOADERS_OF_CODE:
+        if str(frame.f_globals.get("__name__")).startswith(_LOADERS_OF_CODE):
             return True
         frame = frame.f_back
     return False
