@@ -49,7 +49,7 @@ class Numbers(Items):
 
 def cluster(layout, world_size, batch_size, options, state=None):
     chosen = Settings([Description(task="", classes=[])], options | {"collate": lambda items: {"items": items}})
-    feed = ShardFeed(chosen.values, batch_size, Numbers(layout), Numbers(layout))
+    feed = ShardFeed(chosen.values, batch_size, Numbers(layout), Numbers(layout), None)
     loaders = [Loader(feed, chosen, 0, None, rank, world_size) for rank in range(world_size)]
     for loader in loaders if state else ():
         loader.load_state_dict(json.loads(json.dumps(state)))

@@ -121,7 +121,7 @@ def test_mosaics_partners_are_read_ahead_too(coco_shards, web, monkeypatch):
     fetchers, fetch = set(), Fetcher.span
     monkeypatch.setattr(Fetcher, "span", lambda *args: fetchers.add(threading.current_thread().name) or fetch(*args))
     assert_same(list(shardforge.loader(web.url_of(coco_shards / "train"), **options)), expected)
-    assert fetchers and all(name.startswith("shardforge-read") for name in fetchers)
+    assert fetchers and all(name.startswith("shardforge-pool") for name in fetchers)
 
 
 def test_reads_that_nobody_planned_work_in_the_middle_of_a_pass(coco_shards, web):
