@@ -238,6 +238,8 @@ def test_whatever_is_dropped_or_changed_is_counted(read, tmp_path):
 def test_a_box_is_no_mask_unless_asked(read, nothing):
     content = document([annotation(), annotation(segmentation=nothing)])
     assert "its annotation 2: it has a box but no outline" in read(content, masks=True).fault
+    first, second = read(content, masks="or_boxes").only.gt_instances.masks.to_array()
+    assert first.sum() == 200 and (second == first).all()
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from shardforge.sources.coco_file import (
 )
 from shardforge.sources.coco_records import locates, owners_of, records, reduce_to_text
 from shardforge.sources.image_finder import ImageFinder
-from shardforge.sources.objects import MAX_KEYPOINTS
+from shardforge.sources.objects import MAX_KEYPOINTS, Masks
 from shardforge.sources.orientation import Exif
 
 
@@ -44,7 +44,7 @@ class Coco(Source):
 
     images: Path
     annotations: Path
-    masks: bool = False
+    masks: Masks = False
     keypoints: bool | None = None
     drop_empty: bool = False
     exif: Exif = "auto"
@@ -67,7 +67,7 @@ class Coco(Source):
         images, annotations = _distinct(content.images, counts), content.annotations or []
         rules, image_ids = self._rules(path, categories, annotations), [each.image_id for each in annotations]
         located = list(map(locates, annotations)) if self.drop_empty else None
-        reduce_to_text(annotations, self.masks, keypoints=rules.flip_indices is not None)
+        reduce_to_text(annotations, bool(self.masks), keypoints=rules.flip_indices is not None)
         owners = owners_of(path, images, image_ids, counts)
         del image_ids
         annotated = range(len(images)) if located is None else set(owners[located].tolist())
