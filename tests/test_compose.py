@@ -8,7 +8,7 @@ import torch
 from support import make_folder_dataset, photo
 
 import shardforge
-from shardforge import Compose, DataSample, register
+from shardforge import Compose, DataSample, InstanceData, register
 from shardforge.collate import Classification
 from shardforge.errors import TransformError
 from shardforge.registry import Registry
@@ -185,6 +185,38 @@ def test_a_users_types_and_fields_reach_the_batch(tmp_path):
     assert batch["image"].shape == (4, 3, 30, 20) and torch.equal(batch["red_map"], 255 - batch["image"][:, 0])
     assert batch["name"] == batch["key"] and len(batch["noise"].unique()) == 4
     assert next(iter(shardforge.loader(split)))["image"].shape == (1, 3, 30, 20)
+
+
+def _with_image(change):
+    return lambda sample: {**sample, "image": change(sample["image"])}
+
+
+@pytest.mark.parametrize(
+    ("fields", "left"),
+    [
+        ({"gt_instances": InstanceData(bboxes=np.float32([[1, 1, 30, 9]]))}, "gt_instances.bboxes"),
+        ({"gt_instances": InstanceData(masks=np.ones((1, 30, 40), bool))}, "gt_instances.masks"),
+        ({"gt_sem_seg": np.zeros((30, 40), np.uint8)}, "gt_sem_seg"),
+    ],
+)
+def test_a_users_step_cannot_shrink_the_image_and_leave_its_annotations(fields, left):
+    sample = DataSample(image=np.zeros((30, 40, 3), np.uint8), **fields)
+    with pytest.raises(TransformError, match=f"from 40×30 to 20×15, but left {left} as it was"):
+        Compose(_with_image(lambda image: image[::2, ::2]))(sample)
+    for harmless in (lambda image: image.transpose(2, 0, 1), lambda image: image.reshape(-1, 100)):
+        assert Compose(_with_image(harmless))(sample)["image"].size == 3600
+
+
+def test_a_users_step_may_pad_or_move_the_boxes_in_place():
+    def halve(sample):
+        sample.image = sample.image[::2, ::2]
+        sample.gt_instances.bboxes[:] /= 2
+        return sample
+
+    table = InstanceData(bboxes=np.float32([[2, 2, 46, 8]]))
+    pad = _with_image(lambda image: np.pad(image, ((0, 2), (0, 2), (0, 0))))
+    result = Compose([pad, halve])(DataSample(image=np.zeros((30, 46, 3), np.uint8), gt_instances=table))
+    assert result.gt_instances.bboxes.tolist() == [[1, 1, 23, 4]]
 
 
 def test_an_integer_too_large_for_a_tensor_reaches_the_batch():

@@ -101,8 +101,8 @@ def test_a_roboflow_export_comes_back(real_data, tmp_path):
 
 
 def test_what_cannot_be_mapped_back_is_refused(coco_shards, imagenet_shards):
-    halve = [lambda sample: {**sample, "image": sample["image"][::2, ::2]}]
-    for steps in (halve, [T.Mosaic(50)]):
+    widen = [lambda sample: {**sample, "image": np.pad(sample["image"], ((0, 0), (0, 9), (0, 0)))}]
+    for steps in (widen, [T.Mosaic(50)]):
         with pytest.raises(LoaderError, match="cannot be mapped back"):
             echo(shardforge.loader(coco_shards / "val", transforms=steps))
     batch = next(iter(shardforge.loader(coco_shards / "val", transforms=[], collate="Torchvision")))

@@ -4,8 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shardforge.structures import DataSample
+import numpy as np
+
+from shardforge.errors import TransformError
+from shardforge.structures import DataSample, InstanceData
 from shardforge.transforms.base import Run, Transform, finished
+from shardforge.transforms.spatial_fields import is_map
 
 
 class UserStep(Transform):
@@ -24,13 +28,20 @@ class UserStep(Transform):
     def apply(self, value: Any, run: Run) -> Any:
         sample = finished(value)
         size = _image_size(sample)
-        frame = sample.get("from_original") if isinstance(sample, DataSample) else None
+        frame, boxes = (sample.get("from_original"), _boxes(sample)) if isinstance(sample, DataSample) else (None, {})
         result = self.function(sample, run.rng.numpy) if self._takes_rng else self.function(sample)
         if not isinstance(sample, DataSample) or not isinstance(result, Mapping) or "image" not in result:
             return result
         if not isinstance(result, DataSample):
             result = as_sample_of(sample, result)
-        if (new_size := _image_size(result)) != size and "img_shape" in result.metainfo:
+        if (new_size := _image_size(result)) == size:
+            return result
+        if size and new_size and (name := _left_behind(result, boxes, size, new_size)):
+            raise TransformError(
+                f"{self!r} changed the image from {size[1]}×{size[0]} to {new_size[1]}×{new_size[0]}, but left {name} "
+                "as it was. Move that in the same step, or use a built-in step. A field that must stay can be meta."
+            )
+        if "img_shape" in result.metainfo:
             result.set_field(new_size, "img_shape", field_type="metainfo")
             if result.get("from_original") is frame:  # How the image moved is unknown, so nothing can be mapped back.
                 result.set_field(None, "from_original", field_type="metainfo")
@@ -46,6 +57,29 @@ def as_sample_of(earlier: DataSample, fields: Mapping[str, Any]) -> DataSample:
     sample = earlier.from_groups(meta, {})
     sample.set_data({name: value for name, value in fields.items() if name not in meta})
     return sample
+
+
+def _boxes(sample: DataSample) -> dict[str, np.ndarray]:
+    """Return a copy of each table's boxes, which the step may change in place."""
+    columns = ((name, value.get("bboxes")) for name, value in sample.items() if isinstance(value, InstanceData))
+    return {name: boxes.copy() for name, boxes in columns if isinstance(boxes, np.ndarray) and boxes.shape[1:] == (4,)}
+
+
+def _left_behind(sample: DataSample, boxes: dict[str, np.ndarray], old: tuple[int, ...], new: tuple[int, ...]) -> str:
+    """Name an annotation that still describes the old image. Boxes that fit may be right, as they are after padding."""
+    shape = tuple(getattr(sample["image"], "shape", (*new, 3)))
+    if shape not in ((*new, 3), (3, *new)):  # Patches, several crops and the like have no one frame.
+        return ""
+    for name, value in sample.items():
+        if is_map(name, value) and value.shape[-2:] == old:
+            return name
+        if isinstance(value, InstanceData) and len(value) and getattr(value.get("masks"), "shape", ())[-2:] == old:
+            return f"{name}.masks"
+    for name, now in _boxes(sample).items():
+        is_cut_off = (now[:, 2:] > new[::-1]) & np.less(new, old)[::-1]
+        if is_cut_off.any() and np.array_equal(now, boxes.get(name, ())):
+            return f"{name}.bboxes"
+    return ""
 
 
 def _image_size(sample: Any) -> tuple[int, ...] | None:
