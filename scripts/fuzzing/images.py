@@ -98,8 +98,11 @@ def _region(image: StoredImage, left: int, top: int, right: int, bottom: int) ->
     return pixels
 
 
-def _pillow(data: bytes) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+def _pillow(data: bytes) -> np.ndarray | None:
+    try:
+        return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    except (OSError, SyntaxError):
+        return None
 
 
 def source_jpeg(rng: Random, folder: Path) -> str:
@@ -110,7 +113,8 @@ def source_jpeg(rng: Random, folder: Path) -> str:
     make_seekable(data)
     picture = Picture(data)
     image = encode_lossless(picture.pixels, picture)
-    whole = _pillow(image.data)
+    if (whole := _pillow(image.data)) is None:  # Pillow reads the headers itself, and more strictly than libjpeg.
+        whole = simplejpeg.decode_jpeg(image.data)
     assert np.array_equal(whole, picture.pixels)
     for left, top, right, bottom in (_box(rng, image) for _ in range(4)):
         assert np.array_equal(_region(image, left, top, right, bottom), whole[top:bottom, left:right])
@@ -172,15 +176,8 @@ def stored_image(rng: Random, folder: Path) -> str:
     pixels = _region(image, left, top, right, bottom)
     if image.codec == Codec.SEEKABLE_JPEG:
         return "decoded by its seek table"
-    whole = simplejpeg.decode_jpeg(data) if image.codec == Codec.JPEG else _pillow_or_none(bytes(data))
+    whole = simplejpeg.decode_jpeg(data) if image.codec == Codec.JPEG else _pillow(bytes(data))
     if whole is None:
         return "decoded, though Pillow refuses it"
     assert whole.shape == (image.height, image.width, 3) and np.array_equal(pixels, whole[top:bottom, left:right])
     return "decoded as the reference does"
-
-
-def _pillow_or_none(data: bytes) -> np.ndarray | None:
-    try:
-        return _pillow(data)
-    except (OSError, SyntaxError):
-        return None
