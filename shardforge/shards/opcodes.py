@@ -44,7 +44,7 @@ def check_opcodes(data: Any) -> None:
     # The unpickler loses its place in an opcode that crosses the end of a frame, and would then read other opcodes.
     frame_end = at + int.from_bytes(data[len(_START) : at], "little")
     in_doubt, tuples = frame_end != size, 0
-    while at < size >= frame_end:
+    while at < size and frame_end <= size:
         limit = frame_end if at < frame_end else size
         start, at = at, _plain_opcodes(data, at, limit).end()  # type: ignore[union-attr]
         if size > _HARMLESS_TUPLES and at > start:
