@@ -162,3 +162,11 @@ def test_real_odd_images_build_to_what_another_decoder_gives(real_data, tmp_path
         else:
             rounding = 2 if "cmyk" in sample.key else 1 if "16bit_RGB" in sample.key else 0
             assert np.abs(sample.image.astype(int) - opencv_pixels(data)).max() <= rounding, sample.key
+
+
+def test_a_harmless_warning_does_not_hide_a_cut():
+    data = bytearray(encoded(photo(200, 160)))
+    data[data.index(b"\xff\xda") + 12] = 0  # Some cameras write zeros for the scan's unused parameters.
+    assert np.array_equal(Picture(bytes(data)).pixels, pillow_pixels(bytes(data)))
+    with pytest.raises(ImageError, match="premature end"):
+        Picture(bytes(data[: len(data) // 2]) + b"\xff\xd9")

@@ -13,6 +13,7 @@ from shardforge.imaging.resample import UNIT_RANGE
 from shardforge.imaging.view import ImageView, Size, as_pixels, is_float_image
 
 Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+_MAX_DIVISOR = 65535
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class Stacker:
 
 def _common_size(sizes: list[Size], divisor: int | None) -> Size:
     if divisor is not None:
-        divisor = max(divisor, 1)
+        if (divisor := max(divisor, 1)) > _MAX_DIVISOR:
+            raise TransformError(f"size_divisor is {divisor:,}, and the limit is {_MAX_DIVISOR:,}. Lower it.")
         return Size(*(-(-max(sides) // divisor) * divisor for sides in zip(*sizes)))
     if len(distinct := list(dict.fromkeys(sizes))) > 1:
         found = " and ".join(f"{size.width}×{size.height}" for size in distinct[:2])

@@ -50,6 +50,13 @@ def jpeg_header(segments: list[jpeg_segments.Segment]) -> Header:
     return Header(width, height, exif, channels == 4)
 
 
+def check_jpeg_length(segments: list[jpeg_segments.Segment], header: Header, length: int) -> None:
+    """A Huffman code takes at least a bit for each block. Decoders allocate the pixels before they find that out."""
+    is_arithmetic = next(each.marker for each in segments if each.marker in _JPEG_FRAMES) > 0xC8
+    if header.width * header.height > 1024 * length and not is_arithmetic:
+        raise ValueError(f"{length:,} bytes cannot hold {header.width:,}×{header.height:,} pixels")
+
+
 def has_jpeg_end(data: bytes) -> bool:
     """Whether the end mark follows the first image's last scan."""
     *_, last = jpeg_segments.segments(data)

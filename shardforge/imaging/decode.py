@@ -22,7 +22,7 @@ MAX_PIXELS = 500_000_000
 # Pillow knows many more, some of which it opens by running another program.
 _PILLOW_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # Of libjpeg's warnings, these leave every pixel as it was meant to be.
-_HARMLESS_WARNINGS = ("extraneous bytes before marker", "Invalid SOS parameters", "Unknown Adobe color transform")
+_HARMLESS_WARNINGS = ("extraneous bytes before marker",)
 _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, OverflowError)
 _TAGS = ExifTags.Base
 
@@ -43,6 +43,7 @@ class Picture:
             if self.is_jpeg:
                 segments = list(jpeg_segments.segments(data, header_only=True))
                 self.orientation = _checked_orientation(header := containers.jpeg_header(segments))
+                containers.check_jpeg_length(segments, header, len(data))
                 pixels = None if by_libjpeg else decode_ordinary(data, segments)
                 self.pixels = self._decode_jpeg(header.is_cmyk) if pixels is None else pixels
             elif containers.is_webp(data):
@@ -67,7 +68,7 @@ class Picture:
         except ValueError:
             # Decoding stops at the first warning. With the harmless causes removed, a later one can show.
             try:
-                pixels = simplejpeg.decode_jpeg(self.bare_jpeg)
+                pixels = simplejpeg.decode_jpeg(jpeg_segments.with_usual_parameters(self.bare_jpeg))
             except ValueError as error:
                 if not any(warning in str(error) for warning in (*_HARMLESS_WARNINGS, "subsampling")):
                     raise

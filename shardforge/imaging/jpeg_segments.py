@@ -72,3 +72,16 @@ def without_metadata(data: bytes) -> bytes:
         if not each.is_metadata
     )
     return b"".join([START, *kept, END])
+
+
+def with_usual_parameters(data: bytes) -> bytes:
+    """Replace the header values that libjpeg warns about by those that it then assumes. A warning hides the next."""
+    found, mended = list(segments(data)), bytearray(data)
+    is_sequential = any(each.marker in (BASELINE, EXTENDED, 0xC9) for each in found)
+    channels = next((each.payload[5:6] for each in found if each.marker in (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)), b"")
+    for marker, payload, start, _ in found:
+        if marker == SCAN and is_sequential and len(payload) > 3:
+            mended[start + len(payload) - 3 : start + len(payload)] = b"\0\x3f\0"
+        elif marker == _ADOBE and len(payload) > 11 and payload[11]:
+            mended[start + 11] = 2 if channels == b"\4" else 1
+    return bytes(mended)

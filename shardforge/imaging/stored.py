@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 
 from shardforge.errors import ImageError
-from shardforge.imaging import jpeg_segments, seekable
+from shardforge.imaging import containers, jpeg_segments, seekable
 from shardforge.imaging.buffers import scratch
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.jpeg.layout import MAGIC
@@ -59,10 +59,19 @@ class StoredImage(NamedTuple):
         except (ValueError, cv2.error) as error:
             raise ImageError(f"{name} cannot be decoded: {error}. Build the dataset again.") from None
 
+    def _declared_size(self) -> tuple[int, int] | None:
+        if self.codec != Codec.PNG:
+            return containers.jpeg_header(list(jpeg_segments.segments(bytes(self.data), header_only=True)))[:2]
+        if self.data[:16] != containers.PNG_START + b"\0\0\0\rIHDR":
+            return None
+        return int.from_bytes(self.data[16:20]), int.from_bytes(self.data[20:24])
+
     def _decode_whole(self) -> np.ndarray:
         if self.codec == Codec.PPM:
             start = ppm_pixels_at(self.data, self.width, self.height)
             return np.frombuffer(self.data, np.uint8, offset=start).reshape(self.height, self.width, 3)
+        if self._declared_size() != (self.width, self.height):  # A decoder allocates whatever the header asks for.
+            raise ValueError("its header does not match the index")
         if self.codec != Codec.PNG:
             return simplejpeg.decode_jpeg(self.data)
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB)

@@ -15,6 +15,8 @@ from shardforge.storage.urls import is_remote, shown
 
 # A guess at what an index takes besides its description, so that one request nearly always gets all of it.
 _INDEX_BYTES_PER_SAMPLE, _INDEX_OVERHEAD = 112, 2048
+# The guess rests on the manifest, which may lie.
+_MAX_GUESS = 1 << 26
 _LOCKS = 256
 
 
@@ -66,7 +68,7 @@ class Fetcher:
             except ShardError:
                 pass
         guess = _INDEX_OVERHEAD + len(shard.description_bytes) + _INDEX_BYTES_PER_SAMPLE * shard.samples
-        start = max(shard.size - guess, 0)
+        start = max(shard.size - min(guess, _MAX_GUESS), 0)
         tail = bytes(self._read(shard, start, shard.size - start))
 
         def read(offset: int, length: int) -> bytes:

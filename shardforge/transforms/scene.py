@@ -1,6 +1,7 @@
 """A sample on its way through built-in transforms. Nothing is rendered or moved until something needs it."""
 
 import copy
+import math
 import operator
 from collections.abc import Mapping
 from functools import reduce
@@ -18,6 +19,8 @@ from shardforge.transforms.moves import Flip, Move, chain
 from shardforge.transforms.points import move_points
 from shardforge.transforms.spatial_fields import check_spatial_fields, is_map, map_fill
 
+# A few bytes of runs can stand for any number of pixels.
+_SMALL_MASK_PIXELS = 1 << 20
 _DIRECTIONS = (None, "horizontal", "vertical", "diagonal")
 
 
@@ -84,6 +87,11 @@ class Scene:
             if isinstance(value, InstanceData):
                 masks = value.get("masks")
                 if masks is not None and (path or (decoded and isinstance(masks, RunLengthMasks))):
+                    if not path and masks.height * masks.width > max(math.prod(self.image.size), _SMALL_MASK_PIXELS):
+                        raise TransformError(
+                            f"{name}.masks are {masks.width}×{masks.height} pixels, which is larger than the image. "
+                            "Store masks of the image's size."
+                        )
                     columns = dict(value.items(), masks=move_masks(masks, path, buffers))
                     fields[name] = value.from_groups(value.metainfo, columns)
             elif path and is_map(name, value):
