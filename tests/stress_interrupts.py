@@ -76,8 +76,9 @@ def end_training(data, count, rng, kinds=(*_STALLS, *KINDS)):
             server.delay = _FOR_EVER * (kind == "stalled manifest")
             _line(child)
             server.delay = _FOR_EVER * (kind in _STALLS)
-            _press(child, rng.uniform(0, 0.3) + (kind in _STALLS) / 2)
+            time.sleep(rng.uniform(0, 0.3) + (kind in _STALLS) / 2)
             started = time.monotonic()
+            _press(child, 0)
             status, errors = child.wait(PATIENCE_SECONDS), child.stderr.read().decode()
             longest = max(longest, time.monotonic() - started)
         assert status == -signal.SIGINT and errors.endswith("KeyboardInterrupt\n"), f"{kind}: {status}\n{errors}"
