@@ -10,7 +10,6 @@ after a crash or a hang. The exit status is 1 if any case was a fault. Linux onl
 
 import argparse
 import faulthandler
-import hashlib
 import itertools
 import multiprocessing
 import os
@@ -27,16 +26,8 @@ from pathlib import Path
 
 from fuzzing.limits import MAX_CASE_SECONDS, capped_memory
 
-REPOSITORY = Path(__file__).resolve().parents[1]
 FAULT = "FAULT"
 SHOWN_OUTCOMES = 12
-
-
-def check_bounds() -> None:
-    """Kernels with checks get a cache of their own. Numba notices an edit only in a kernel's own file."""
-    sources = b"".join(path.read_bytes() for path in sorted((REPOSITORY / "shardforge").glob("imaging/**/*.py")))
-    cache = REPOSITORY / "build" / "fuzz-kernels" / hashlib.sha256(sources).hexdigest()[:16]
-    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(cache))
 
 
 def serve(name: str, seed: int, first: int, folder: str, parent: Connection, is_replay: bool) -> None:
@@ -97,7 +88,7 @@ def next_outcome(child: multiprocessing.process.BaseProcess, pipe: Connection) -
 
 
 def main() -> int:
-    check_bounds()
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
     from fuzzing.targets import TARGETS
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -170,3 +170,13 @@ def test_a_harmless_warning_does_not_hide_a_cut():
     assert np.array_equal(Picture(bytes(data)).pixels, pillow_pixels(bytes(data)))
     with pytest.raises(ImageError, match="premature end"):
         Picture(bytes(data[: len(data) // 2]) + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("options", [{"progressive": True}, {"restart_marker_rows": 1}])
+def test_nor_do_stray_bytes_within_the_coded_data(options):
+    data = encoded(photo(200, 160), **options)
+    marker = data.index(b"\xff\xc4" if "progressive" in options else b"\xff\xd0", data.index(b"\xff\xda"))
+    data = data[:marker] + bytes(20) + data[marker:]
+    assert np.array_equal(Picture(data).pixels, pillow_pixels(data))
+    with pytest.raises(ImageError, match="ends before its pixels"):
+        Picture(data[:-300] + b"\xff\xd9")

@@ -12,9 +12,10 @@ import simplejpeg
 from PIL import Image
 
 from fuzzing.mutations import damaged, number, overwritten, put_number
+from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.seekable import make_seekable
-from shardforge.imaging.stored import Codec, StoredImage, encode_lossless
+from shardforge.imaging.stored import Codec, StoredImage, encode_jpeg, encode_lossless
 
 _FOOTER_BYTES = 80
 _SEGMENT = re.compile(rb"\xff[\xc0-\xc4\xda\xdb\xdd\xe0-\xee]")
@@ -53,6 +54,7 @@ def _stored() -> list[StoredImage]:
 def warm_up() -> None:
     for image in _stored():
         image.region(0, 0, 1, 1)
+    encode_jpeg(_noise(8, 8), 90, "420")
 
 
 def _with_changed_segment(rng: Random, data: bytes) -> bytes:
@@ -105,12 +107,31 @@ def _pillow(data: bytes) -> np.ndarray | None:
         return None
 
 
-def source_jpeg(rng: Random, folder: Path) -> str:
-    """Whatever a build accepts, it stores so that any region, and any other decoder, gives libjpeg's pixels."""
+def _changed_source(rng: Random) -> bytes:
     data = rng.choice(_jpegs())
     for _ in range(rng.choice([1, 1, 2, 3])):
         data = rng.choice([damaged, _with_changed_segment])(rng, data)
-    make_seekable(data)
+    return data
+
+
+def lossy_build(rng: Random, folder: Path) -> str:
+    """Our own decoder accepts only what libjpeg does, with its pixels, and our encoder gives libjpeg's bytes."""
+    pixels = Picture(data := _changed_source(rng), by_libjpeg=False).pixels
+    try:
+        assert np.array_equal(pixels, Picture(data).pixels)
+    except ImageError as error:
+        raise AssertionError("libjpeg refuses it") from error
+    height, width, _ = pixels.shape
+    pixels = pixels[: rng.randint(1, min(height, 300)), : rng.randint(1, min(width, 300))]
+    quality, subsampling = rng.randint(1, 100), rng.choice(["420", "422", "444"])
+    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=quality, subsampling=":".join(subsampling))
+    assert encode_jpeg(pixels, quality, subsampling).data == make_seekable(stream.getvalue())
+    return f"decoded and encoded as by libjpeg, {subsampling}"
+
+
+def source_jpeg(rng: Random, folder: Path) -> str:
+    """Whatever a build accepts, it stores so that any region, and any other decoder, gives libjpeg's pixels."""
+    make_seekable(data := _changed_source(rng))
     picture = Picture(data)
     image = encode_lossless(picture.pixels, picture)
     if (whole := _pillow(image.data)) is None:  # Pillow reads the headers itself, and more strictly than libjpeg.

@@ -21,8 +21,9 @@ MAX_PIXELS = 500_000_000
 
 # Pillow knows many more, some of which it opens by running another program.
 _PILLOW_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-# Of libjpeg's warnings, these leave every pixel as it was meant to be.
-_HARMLESS_WARNINGS = ("extraneous bytes before marker",)
+# simplejpeg stops at these, though they leave every pixel as it was meant to be.
+_HARMLESS_WARNINGS = ("extraneous bytes before marker", "subsampling")
+_FILLER = b"\x55" * 256
 _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, OverflowError)
 _TAGS = ExifTags.Base
 
@@ -70,15 +71,20 @@ class Picture:
             try:
                 pixels = simplejpeg.decode_jpeg(jpeg_segments.with_usual_parameters(self.bare_jpeg))
             except ValueError as error:
-                if not any(warning in str(error) for warning in (*_HARMLESS_WARNINGS, "subsampling")):
+                if not any(warning in str(error) for warning in _HARMLESS_WARNINGS):
                     raise
                 pixels = None
             # Only a single scan that was decoded without a warning is known to be whole without its end mark.
             if not containers.has_jpeg_end(self.data) and (pixels is None or not containers.is_single_scan(self.data)):
                 raise ValueError("the JPEG has no end mark") from None
-        if pixels is None or is_cmyk:
-            return _rgb(_load(jpeg_segments.without_metadata(self.data))[0])
-        return pixels
+        if pixels is not None and not is_cmyk:
+            return pixels
+        bare = jpeg_segments.without_metadata(self.data)
+        lenient = _rgb(_load(bare)[0])
+        # Pillow fills in what is missing. A scan that is whole takes no notice of further bytes, and a cut one does.
+        if pixels is None and not np.array_equal(lenient, _rgb(_load(bare[:-2] + _FILLER + bare[-2:])[0])):
+            raise ValueError("the JPEG ends before its pixels do")
+        return lenient
 
 
 def decode_label_map(data: bytes, as_colours: bool = False) -> tuple[np.ndarray, int]:
