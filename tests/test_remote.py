@@ -11,6 +11,7 @@ import shardforge
 from shardforge.errors import MissingFileError
 from shardforge.storage import credentials
 from shardforge.storage.failures import StorageError
+from shardforge.storage.reading import Storage
 from shardforge.storage.remote import Remote
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
@@ -163,3 +164,8 @@ def test_an_answer_that_makes_no_sense_is_not_asked_for_again(web):
 def test_a_token_is_sent_beside_obstores_own_headers(web, seen):
     get(f"{web.url}/x", token="abc", client_options={"default_headers": {"X-Team": "vision"}})
     assert (seen[-1][1]["Authorization"], seen[-1][1]["X-Team"]) == ("Bearer abc", "vision")
+
+
+def test_an_empty_object_has_a_version(s3):
+    s3.client.put_object(Bucket=s3.name, Key="empty.tar", Body=b"")
+    assert Storage().version(f"{s3.url}/empty.tar").size == 0

@@ -6,7 +6,7 @@ import pytest
 import stress_interrupts
 import stress_loaders
 from servers import loopback_only  # noqa: F401
-from stress_data import LOCAL_KINDS, served_data
+from stress_data import served_data
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -26,8 +26,8 @@ def test_loaders_side_by_side_change_no_kept_batch(data):
 
 
 def test_after_a_caught_ctrl_c_the_state_is_right_and_the_loader_goes_on(data):
-    stress_interrupts.catch_in_training(data, 6, random.Random(0), LOCAL_KINDS[:2])
+    stress_interrupts.catch_in_training(data, 6, random.Random(0), ["classification", "web"])
 
 
 def test_ctrl_c_ends_a_program_whose_work_hangs(data):
-    stress_interrupts.end_training(data, 1, random.Random(0), ["stuck transform"])
+    stress_interrupts.end_training(data, 1, random.Random(0), ["stalled server"])

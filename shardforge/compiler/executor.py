@@ -13,8 +13,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _WAITING_PER_WORKER = 8
-# A thread that is stuck in a read must not make Ctrl-C hang.
-SECONDS_TO_STOP = 3
 _POLL_SECONDS = 0.5
 
 
@@ -40,7 +38,7 @@ class ThreadExecutor:
                     _wait_for(waiting[len(waiting) // 2])
                 yield result_of(waiting.popleft())
         finally:
-            pool.close(SECONDS_TO_STOP)
+            pool.close()
 
 
 def result_of(future: Future[R]) -> R:

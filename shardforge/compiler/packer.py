@@ -8,7 +8,7 @@ from typing import IO, Self
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from shardforge.compiler.executor import SECONDS_TO_STOP, result_of
+from shardforge.compiler.executor import result_of
 from shardforge.compiler.output import Output, shard_name, staged_name
 from shardforge.compiler.reuse import Copier, Kept
 from shardforge.compiler.state import Note, Record, State
@@ -55,7 +55,7 @@ class Packer:
             if self._storing and kind is not KeyboardInterrupt:
                 wait([self._storing])
         finally:
-            self._background.close(SECONDS_TO_STOP)
+            self._background.close()
         if kind is None:
             self._wait()
 

@@ -17,10 +17,7 @@ from shardforge.runtime.device import InFlight, Transfer
 from shardforge.runtime.loader import Loader
 from shardforge.runtime.world import resolve_device
 from shardforge.storage.interrupts import interrupts_held, wait_for_item
-from shardforge.storage.threads import may_wait
-
-# A source that is stuck inside `next` must not hang its consumer too.
-_SECONDS_TO_STOP = 3
+from shardforge.storage.threads import SECONDS_TO_STOP, may_wait
 
 
 class PrefetchGenerator(Iterator[Any]):
@@ -91,7 +88,7 @@ class _Producer(Iterator[Any]):
             self._taken.put(None)
             self._items.put((None, StopIteration()))  # For a consumer that waits in another thread.
             if self._thread is not threading.current_thread() and may_wait():
-                self._thread.join(_SECONDS_TO_STOP)
+                self._thread.join(SECONDS_TO_STOP)
             self._items = SimpleQueue()  # Let go of the batches that were not taken.
 
 

@@ -12,13 +12,10 @@ from typing import Any
 from shardforge.errors import LoaderError
 from shardforge.runtime.stats import Stats
 from shardforge.storage.interrupts import POLL_SECONDS, interrupts_held
-from shardforge.storage.threads import OwnedThread, may_wait
+from shardforge.storage.threads import SECONDS_TO_STOP, OwnedThread, may_wait
 
 # A job yields (function, arguments) to have the function called on each argument in parallel, and is sent the results.
 Job = Generator[tuple[Callable[[Any], Any], Sequence[Any]], list[Any], Any]
-
-# A call that lasts longer, such as a stalled request, is left to end in the background.
-_SECONDS_TO_STOP = 3
 
 _running: "weakref.WeakSet[Workers]" = weakref.WeakSet()
 
@@ -97,7 +94,7 @@ class Workers:
         """Stop after the calls in progress, and wait a little for the threads to end."""
         if self._has_waited or self._process != os.getpid():  # A forked child has none of the threads.
             return
-        deadline = time.monotonic() + _SECONDS_TO_STOP
+        deadline = time.monotonic() + SECONDS_TO_STOP
         with interrupts_held():
             with self._lock:
                 self._is_closed = True

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shardforge.errors import MissingFileError
+from shardforge.storage.failures import RangeError
 from shardforge.storage.patterns import expand
 from shardforge.storage.remote import Remote, StorageOptions
 from shardforge.storage.urls import Urls, is_remote
@@ -38,7 +39,12 @@ class Storage:
 
     def version(self, url: str) -> Version:
         """Return what the file is now. It takes a GET, since a signed URL allows no HEAD."""
-        return self.read(url, 0, 1)[1] if is_remote(url) else _OpenFile(url).version()
+        if not is_remote(url):
+            return _OpenFile(url).version()
+        try:
+            return self.read(url, 0, 1)[1]
+        except RangeError:  # An empty file has no first byte.
+            return self._get(url, {})[1]
 
     def read(self, url: str, offset: int, length: int) -> tuple[bytes | memoryview, Version]:
         """Return `length` bytes from `offset`, or fewer if the file ends first, and the version that they are from."""

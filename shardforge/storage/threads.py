@@ -10,9 +10,13 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from shardforge.storage.interrupts import interrupts_held
+
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 32
+# A thread that is stuck in a request or a read must not make Ctrl-C hang.
+SECONDS_TO_STOP = 3
 
 
 class OwnedThread(threading.Thread):
@@ -53,19 +57,20 @@ class Pool:
             self._calls.put((future, function, arguments))
             if len(self._threads) < self._size:
                 thread = OwnedThread(self._serve, f"shardforge-pool-{len(self._threads)}", self._stop)
-                thread.start()
-                self._threads.append(thread)
+                with interrupts_held():
+                    thread.start()
+                    self._threads.append(thread)
         return future
 
-    def close(self, seconds: float | None = None) -> None:
-        """Cancel the calls that have not begun, and wait for the others: for ever, or for `seconds` in all."""
-        with self._lock:
+    def close(self) -> None:
+        """Cancel the calls that have not begun, and wait a little for the others."""
+        with interrupts_held(), self._lock:
             self._stop.set()
             for _ in self._threads:
                 self._calls.put(None)
-        deadline = time.monotonic() + (seconds or 0)
+        deadline = time.monotonic() + SECONDS_TO_STOP
         for thread in self._threads if may_wait() else ():
-            thread.join(seconds and max(deadline - time.monotonic(), 0))
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def _serve(self) -> None:
         while call := self._calls.get():

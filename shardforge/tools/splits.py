@@ -6,7 +6,6 @@ from shardforge.compiler.output import shard_name
 from shardforge.errors import MissingFileError
 from shardforge.shards.listing import is_tar
 from shardforge.shards.manifest import MANIFEST_NAME, Manifest
-from shardforge.storage.failures import StorageError
 from shardforge.storage.patterns import children
 from shardforge.storage.reading import Storage
 from shardforge.storage.urls import file_name, is_remote, is_web, join, shown
@@ -48,20 +47,13 @@ def manifest_of(url: str) -> str:
     return url if is_tar(url) or _is_manifest(url) else join(url, MANIFEST_NAME)
 
 
-def size_of(url: str, storage: Storage) -> int:
-    try:
-        return storage.version(url).size
-    except StorageError:  # A bucket refuses to give the first byte of an empty file.
-        return storage.remote.call(url, lambda store, path: store.head(path)["size"])
-
-
 def _is_manifest(url: str) -> bool:
     return file_name(url).endswith(".json") and not os.path.isdir(url)
 
 
 def _has(folder: str, name: str, storage: Storage) -> bool:
     try:
-        size_of(join(folder, name), storage)
+        storage.version(join(folder, name))
     except MissingFileError:
         return False
     return True

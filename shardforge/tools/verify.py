@@ -19,7 +19,7 @@ from shardforge.storage.reading import Storage
 from shardforge.storage.remote import StorageOptions
 from shardforge.storage.threads import map_ahead
 from shardforge.storage.urls import is_remote, join, parent, shown
-from shardforge.tools.splits import find_splits, manifest_of, read_manifest, size_of
+from shardforge.tools.splits import find_splits, manifest_of, read_manifest
 from shardforge.tools.text import lines_text, size_text, some
 
 _SHOWN = 50
@@ -83,7 +83,7 @@ def _check_shard(
     shard, storage = reader.shards[number], reader.fetcher.storage
     name = shown(shard.url)
     try:
-        if (size := size_of(shard.url, storage)) != shard.size:
+        if (size := storage.version(shard.url).size) != shard.size:
             yield Damage(name, None, f"it has {size:,} bytes, not {shard.size:,}, so it was cut or replaced")
             return
         index = reader.fetcher.index(shard)
