@@ -22,6 +22,7 @@ from shardforge.errors import LoaderError, ShardError
 from shardforge.registry import COLLATES, REGISTRY
 from shardforge.shards.loader_defaults import LoaderDefaults
 from shardforge.structures import BaseDataElement
+from shardforge.transforms import Compose
 
 SPLITS = ["classification", "detection", "segmentation", "matching", "values"]
 _PACKAGE = Path(shardforge.__file__).parent
@@ -30,6 +31,7 @@ _ROW = struct.Struct("<QQIIIIii")
 _ROW_BITS = 64, 64, 32, 32, 32, 32, 31, 31
 _OUTSIDE = ["../outside/", "..\\outside\\", "{outside}/", "file://{outside}/", "pipe:touch {outside}/ran #", "%2e%2e/"]
 _MAX_BATCHES = 8
+_AS_A_WHOLE = {"batch_size": 16, "transforms": [{"type": "RandomResizedCrop", "size": 9}]}
 
 
 @dataclass
@@ -103,9 +105,9 @@ def _plain(value: Any) -> Any:
     return _plain(vars(value)) if hasattr(value, "__dict__") else pickle.dumps(value)
 
 
-def _batches(urls: Any, **options: Any) -> list[Any]:
+def _batches(urls: Any, batch_size: int = 2, **options: Any) -> list[Any]:
     try:
-        loader = shardforge.loader(urls, 2, num_workers=0, **options)
+        loader = shardforge.loader(urls, batch_size, num_workers=0, **options)
     except (ValueError, TypeError, KeyError) as error:
         # A step refuses bad options as a constructor does, with a built-in type and a message of its own.
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -117,8 +119,8 @@ def _batches(urls: Any, **options: Any) -> list[Any]:
 
 
 @cache
-def _sound_batches(urls: Path) -> list[Any]:
-    return _batches(urls)
+def _sound_batches(urls: Path, as_a_whole: bool = False) -> list[Any]:
+    return _batches(urls, **_AS_A_WHOLE) if as_a_whole else _batches(urls)
 
 
 @cache
@@ -130,6 +132,7 @@ def warm_up() -> None:
     for split in SPLITS:
         _sound_batches(FROZEN / split)
         _sound_samples(split)
+    _sound_batches(FROZEN / "classification", as_a_whole=True)
 
 
 def shard_bytes(rng: Random, folder: Path) -> str:
@@ -141,6 +144,8 @@ def shard_bytes(rng: Random, folder: Path) -> str:
     path.write_bytes(next(data for data in iter(lambda: damaged(rng, whole), None) if data != whole))
     name = rng.choice(["", "*.tar", path.name])
     try:
+        if original.name == "classification" and rng.random() < 0.5:
+            assert _batches(split / name, **_AS_A_WHOLE) == _sound_batches(original / name, as_a_whole=True)
         assert _batches(split / name) == _sound_batches(original / name)
     except ShardError as error:
         assert path.name in str(error), error
@@ -168,11 +173,18 @@ def index(rng: Random, folder: Path) -> str:
             case _:
                 row[field] = number(rng, row[field], _ROW_BITS[field]) % (1 << _ROW_BITS[field])
     urls = forged_split(folder, parts, lie=lie) / rng.choice(["", _SHARD])
+    if name == "classification" and rng.random() < 0.5:
+        whole = _batches(urls, **_AS_A_WHOLE)
+        assert whole == _batches(
+            urls, **_AS_A_WHOLE | {"transforms": Compose(_AS_A_WHOLE["transforms"], profiling=True)}
+        )
+        return "gave the same batches as a whole and one by one"
     if rng.random() < 0.5:
         _batches(urls, group_by_aspect_ratio=rng.random() < 0.3, shuffle=True, **rng.choice([{}, {"transforms": []}]))
         return "gave batches"
     dataset = shardforge.Dataset(urls)
     assert len(keys := dataset.keys()) == len(dataset) and all(type(key) is str for key in keys)
+    assert all(dataset[key].key == key for key in keys)
     for sample in dataset:
         assert _plain(sample) == _sound_samples(name)[sample.key]
     return "gave the right samples"

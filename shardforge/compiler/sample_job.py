@@ -61,7 +61,7 @@ class SampleJob:
             stamp = self.inputs.stamp(entry)
             data = entry.read()
             digest = self.inputs.digest(entry, data)
-            sample = self._compile(entry, Picture(data), counts)
+            sample = self._compile(entry, Picture(data, by_libjpeg=self.store.format == "lossless"), counts)
         except Exception as error:
             if fault := _fault_of_the_machine(error):
                 problem = f"{type(fault).__name__}: {fault}".removesuffix(": ")

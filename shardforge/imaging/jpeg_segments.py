@@ -49,14 +49,6 @@ def segments(data: bytes, header_only: bool = False) -> Iterator[Segment]:
         yield Segment(marker, payload, start, stop)
 
 
-def may_be_rgb(header: list[Segment]) -> bool:
-    """Whether anything hints that the three components are not YCbCr."""
-    return any(
-        (marker == _ADOBE and payload[11:12] != b"\1") or (marker == SCAN and payload[1:6:2] == b"RGB")
-        for marker, payload, _, _ in header
-    )
-
-
 def pack(marker: int, payload: bytes) -> bytes:
     """Return a segment's bytes."""
     if marker == _JFIF:  # Only the tag matters to decoders, and they warn about a version that they do not know.

@@ -89,9 +89,16 @@ def decode_regions(files: np.ndarray, wanted: np.ndarray, pixels: np.ndarray) ->
 
 def decode_ordinary(data: bytes, header: list[Segment]) -> np.ndarray | None:
     """Return libjpeg's pixels in about half its time, or None unless the file is baseline and plainly sound."""
-    if not data.endswith(END) or jpeg_segments.may_be_rgb(header) or (fields := read_layout(header)) is None:
+    if not data.endswith(END) or (fields := read_layout(header)) is None or not _has_sound_header(data):
         return None
     width, height = int(fields[WIDTH]), int(fields[HEIGHT])
     files, pixels = np.frombuffer(data + bytes(SLACK), np.uint8), np.empty((height, width, 3), np.uint8)
     whole = regions(0, len(files), width, height, (0, 0, width, height), 0)
     return pixels if decoder.decode.call(files, whole, pixels.reshape(-1), fields) else None
+
+
+def _has_sound_header(data: bytes) -> bool:
+    try:
+        return simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray")
+    except (ValueError, KeyError):  # It has no name for some kinds of subsampling.
+        return False

@@ -80,4 +80,5 @@ class Dataset(torch.utils.data.Dataset[DataSample]):
             raise IndexError(f"Index {index} is out of range for {len(self)} samples.")
         number %= len(self)
         rng = Rng.of(None) if self._is_random else Rng(number)
-        return self._maker.make(number, rng, None, lambda rng: rng.integers(len(self)))
+        key = index if isinstance(index, str) else None
+        return self._maker.make(number, rng, None, lambda rng: rng.integers(len(self)), key)

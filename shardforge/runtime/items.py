@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardforge.errors import LoaderError, TransformError
+from shardforge.errors import LoaderError, ShardError, TransformError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.imaging.view import ImageView
 from shardforge.runtime.order import Layout
@@ -35,10 +35,17 @@ class SampleMaker:
         return Scene(fields, ImageView(image))
 
     def make(
-        self, number: int, rng: Rng, buffers: BufferPool | None, partner: Callable[[Rng], int] | None = None
+        self,
+        number: int,
+        rng: Rng,
+        buffers: BufferPool | None,
+        partner: Callable[[Rng], int] | None = None,
+        key: str | None = None,
     ) -> DataSample:
         """Return a transformed sample. With `buffers` it is for a `Collate`, and its image may be left to render."""
         fields, image = self.reader.read(number)
+        if key is not None and fields.get("key") != key:
+            raise ShardError(f"{image.name} is listed as {key!r} in that shard's index. Build the dataset again.")
         run = Run(rng, self.fuse, partner and (lambda rng: self.scene(partner(rng))))
         return transformed(Scene(fields, ImageView(image)), self.transforms, run, buffers, image.name)
 

@@ -6,8 +6,16 @@ from numba import types
 from shardforge.imaging.jit import array_of, kernel, leaf
 from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, unstuff
 from shardforge.imaging.jpeg.colour import GUTTER, RING_ROWS, row_start, write_row
-from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES, TABLES_SHAPE, coefficients_for, read_mcus, read_tables
-from shardforge.imaging.jpeg.idct import inverse_dct
+from shardforge.imaging.jpeg.huffman import (
+    LEVELS,
+    MAX_MCU_BYTES,
+    OVERRUN,
+    TABLES_SHAPE,
+    coefficients_for,
+    read_mcus,
+    read_tables,
+)
+from shardforge.imaging.jpeg.idct import inverse_dct, is_moderate
 from shardforge.imaging.jpeg.layout import (
     ACROSS,
     COMPONENTS,
@@ -43,9 +51,9 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
 
     A row of `regions` holds where a file starts and stops in `files`, its width and height, the region's left, top,
     right and bottom, and where that goes in `pixels`. Given a `layout`, a file needs no seek table, but `SLACK` more
-    bytes. Its region is then all of it, and its scan must hold exactly that, with no marker.
+    bytes. Its region is then all of it, and its scan must hold exactly that, with no marker or odd value.
     """
-    fields, tables, levels = np.empty(FIELDS, np.int64), np.empty(TABLES_SHAPE, np.int64), np.empty(3, np.int64)
+    fields, tables, levels = np.empty(FIELDS, np.int64), np.empty(TABLES_SHAPE, np.int64), np.empty(LEVELS, np.int64)
     work, seeks = np.empty((64, LANES), np.int32), len(layout) == 0
     for n in range(len(regions)):
         data, out, width, height = (
@@ -83,7 +91,7 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
         stream, coefficients = np.empty(points_at - scan_at + MAX_MCU_BYTES, np.uint8), coefficients_for(count, fields)
         planes = np.empty((3, RING_ROWS + 1, 3 * GUTTER - count * 8 * across // (-8 * LANES) * 8 * LANES), np.uint8)
         y, start, stop, bit, size = top, scan_at, points_at, np.int64(0), np.int64(0)
-        levels[0] = levels[1] = levels[2] = 0
+        levels[0] = levels[1] = levels[2] = levels[OVERRUN] = 0
         for row in range(max(top - margin_y, 0) // (8 * down), min(-(-(bottom + margin_y) // (8 * down)), rows)):
             if seeks:
                 row_at = points_at + POINT_BYTES * row * per_row
@@ -97,7 +105,7 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
                 _, size = unstuff(data, start, stop, stream, stop)
             first = row * columns + first_column
             bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, coefficients)
-            if bit < 0:
+            if bit < 0 or (levels[OVERRUN] and not seeks):
                 return False
 
             for block_row in range(down + fields[COMPONENTS] - 1):
@@ -105,6 +113,8 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
                 at = row_start(planes, component, 8 * (row if component else row * down + block_row))
                 steps = data[fields[TABLES + 3 * component + 2] :]
                 blocks = count if component else count * across
+                if not (seeks or is_moderate(coefficients, block_row * coefficients.shape[1], blocks, steps, work)):
+                    return False
                 inverse_dct(coefficients, block_row * coefficients.shape[1], blocks, steps, work, planes, at)
             while y < bottom and (y + margin_y < (row + 1) * 8 * down or row == rows - 1):
                 write_row(planes, y, left - x, decoded, fields, out, y - top, right - left)

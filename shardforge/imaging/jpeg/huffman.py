@@ -29,7 +29,9 @@ _SCRATCH = 6
 # each symbol moves the zigzag position, a mask for the last symbol's value, and the first symbol's value. A lone symbol
 # is both first and last, and has the length of its code in place of that value.
 _FIRST_BITS, _FIRST_MOVE, _LAST_MOVE, _LAST_MASK, _FIRST_VALUE = 8, 16, 24, 32, 48
-_END_OF_BLOCK = 64
+_END_OF_BLOCK = 128
+# `levels` holds each component's DC value, and then whether any run of zeros has gone past the end of its block.
+LEVELS, OVERRUN = 4, 3
 
 
 @subroutine
@@ -60,11 +62,13 @@ def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> boo
         code = count = filled = 0
         for length in range(1, 17):
             number = np.int64(data[start + length - 1])
-            if count + number > 256 or start + 16 + count + number > len(data) or code + number > 1 << length:
+            if count + number > 256 or start + 16 + count + number > len(data) or code + number >= 1 << length:
                 return False
             tables[row, _OFFSETS + length] = count - code
             for index in range(count, count + number):
                 run, size = np.int64(data[start + 16 + index]) >> 4, np.int64(data[start + 16 + index]) & 15
+                if run and not row % 2:
+                    return False
                 entry = (length + size) * 257 | (run + 1 if size or run == 15 else _END_OF_BLOCK) << _FIRST_MOVE
                 tables[row, _SYMBOLS + index] = entry = entry | ((1 << size) - 1) << _LAST_MASK | length << _FIRST_VALUE
                 for slot in range(filled, filled + (_BOUNDS >> length)):
@@ -117,7 +121,7 @@ def read_mcus(
 ) -> int:
     """Read `count` MCUs, from number `first` at position `bit` of `size` unstuffed bytes, into zeroed `coefficients`.
 
-    Return the position after them, or -1 if they are invalid. `levels` carries each component's DC value along.
+    Return the position after them, or -1 if they are invalid. `levels` is carried along.
     """
     across, luma_blocks, interval = fields[ACROSS], fields[ACROSS] * fields[DOWN], fields[RESTART_INTERVAL]
     blocks, last_tables = luma_blocks + fields[COMPONENTS] - 1, 2 - _shares_tables(fields)
@@ -151,6 +155,7 @@ def read_mcus(
             # If the first of two symbols filled the block, the other was none: those bits are the next block's.
             taken = (entry >> _FIRST_BITS if middle >= 63 else entry) & 63
             bits, spare = bits << taken, spare - taken
+            levels[OVERRUN] |= (middle if middle >= 63 else position) >> 6 == 1
         if 8 * at - spare > 8 * size:
             return -1
     return 8 * at - spare

@@ -9,6 +9,8 @@ from shardforge.imaging.jpeg.huffman import POSITIONS
 from shardforge.imaging.lanes import LANES, clamp_to_byte, load, splat, store, store_word_pairs
 
 CONSTANT_BITS, KEPT_BITS = 13, 2
+# The first pass multiplies a column's coefficients by up to 5.7, and the second adds two of its results.
+_MAX_COLUMN_SUM = 2880
 
 
 def _zigzag() -> np.ndarray:
@@ -82,3 +84,22 @@ def inverse_dct(
             a, b, c, d, e, f, g, h = _transform(work, row * 8 * LANES, np.int64(LANES), bias)
             index = at + row * planes.shape[2] + group * 8 * LANES
             store_word_pairs(planes, index, _four_samples(a, b, c, d), _four_samples(e, f, g, h))
+
+
+@leaf
+def is_moderate(coefficients: np.ndarray, start: int, blocks: int, steps: np.ndarray, work: np.ndarray) -> bool:
+    """Whether a row of blocks stays within the 16 bits that libjpeg's SIMD code computes with, as photographs do."""
+    excess = splat(0)
+    for group in range(-(-blocks // LANES)):
+        for column in range(8):
+            room = splat(_MAX_COLUMN_SUM)
+            for row in range(8):
+                position = ZIGZAG[row, column]
+                value = load(coefficients, start + (group * POSITIONS + position) * LANES)
+                room = room - ((value ^ value >> 31) - (value >> 31)) * steps[np.uintp(position)]
+            excess |= room
+    store(work, 0, excess)
+    signs = 0
+    for lane in range(LANES):
+        signs |= work[0, lane]
+    return signs >= 0

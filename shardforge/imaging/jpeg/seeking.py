@@ -5,7 +5,14 @@ from numba import types
 
 from shardforge.imaging.jit import array_of, kernel
 from shardforge.imaging.jpeg.bits import SLACK, unstuff
-from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES, TABLES_SHAPE, coefficients_for, read_mcus, read_tables
+from shardforge.imaging.jpeg.huffman import (
+    LEVELS,
+    MAX_MCU_BYTES,
+    TABLES_SHAPE,
+    coefficients_for,
+    read_mcus,
+    read_tables,
+)
 from shardforge.imaging.jpeg.layout import (
     LEVEL_BIAS,
     POINTS_AT,
@@ -28,7 +35,7 @@ def find_points(data: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, int]:
     start, stop, stride = fields[SCAN_AT], fields[POINTS_AT], fields[STRIDE]
     stream = np.empty(stop - start + MAX_MCU_BYTES, np.uint8)
     _, size = unstuff(data, start, stop, stream, stop)
-    points, levels = np.empty(rows * per_row + 1, np.int64), np.zeros(3, np.int64)
+    points, levels = np.empty(rows * per_row + 1, np.int64), np.zeros(LEVELS, np.int64)
     coefficients, bit = coefficients_for(stride, fields), np.int64(0)
     for point in range(len(points)):
         if max(abs(levels[0]), abs(levels[1]), abs(levels[2])) >= LEVEL_BIAS:
