@@ -33,7 +33,7 @@ class _Kernel:
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        flags = {"nogil": True, "error_model": "numpy"}
+        flags = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         # The name is that of the cache's file. Numba itself sees no change in a subroutine from another file.
         self._function.__qualname__ += f"_{_sources_hash()}"
         try:

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from shardforge.imaging.jit import address
 
@@ -57,18 +57,14 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 def _define(operators: tuple[Callable[..., Any], ...], instruction: str) -> None:
-    @intrinsic
-    def emit(typing: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(args[0], _as_lanes(context, builder, args[1], right))
+    """An `overload` would be compiled anew for each constant that an operator meets."""
 
-        return _lanes(left, right), generate
-
-    def select(left, right):  # type: ignore[no-untyped-def]  # Numba wants it to match the lambda exactly.
-        return (lambda left, right: emit(left, right)) if left == _lanes else None
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(args[0], _as_lanes(context, builder, args[1], signature.args[1]))
 
     for each in operators:
-        overload(each)(select)
+        type_callable(each)(lambda context: lambda left, right: _lanes if left == _lanes else None)
+        lower_builtin(each, _LanesType, types.Any)(generate)
 
 
 _define((operator.add, operator.iadd), "add")
@@ -105,6 +101,15 @@ def clamp_to_byte(typing: Any, values: Any) -> Any:
         return value
 
     return _lanes(_lanes), generate
+
+
+@intrinsic
+def all_zero(typing: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.bitcast(builder.icmp_signed("!=", args[0], ir.Constant(_INTS, None)), ir.IntType(LANES))
+        return builder.icmp_signed("==", flags, flags.type(0))
+
+    return types.boolean(_lanes), generate
 
 
 @intrinsic

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from shardforge.imaging.jit import address, leaf
 
 SLACK = 32
-_WORD = ir.IntType(64)
+_WORD, _CHUNK = ir.IntType(64), ir.VectorType(ir.IntType(8), SLACK)
 
 
 @intrinsic
@@ -46,18 +46,33 @@ def shift_down(typing: Any, word: Any, count: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
+def _load_chunk(context: Any, builder: Any, kind: Any, source: Any, start: Any) -> tuple[Any, Any]:
+    """Emit `SLACK` bytes, and a bit for each that is 0xFF."""
+    data = builder.load(address(context, builder, kind, source, start, _CHUNK, SLACK), align=1)
+    return data, builder.bitcast(builder.icmp_signed("==", data, ir.Constant(_CHUNK, [-1] * SLACK)), ir.IntType(SLACK))
+
+
 @intrinsic
 def _copy_chunk(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     """Copy `SLACK` bytes, and return how many of them come before the first 0xFF."""
-    chunk = ir.VectorType(ir.IntType(8), SLACK)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = builder.load(address(context, builder, source, args[0], args[1], chunk, SLACK), align=1)
-        builder.store(data, address(context, builder, target, args[2], args[3], chunk, SLACK), align=1)
-        found = builder.bitcast(builder.icmp_signed("==", data, ir.Constant(chunk, [-1] * SLACK)), ir.IntType(SLACK))
+        data, found = _load_chunk(context, builder, source, args[0], args[1])
+        builder.store(data, address(context, builder, target, args[2], args[3], _CHUNK, SLACK), align=1)
         return builder.zext(builder.cttz(found, ir.IntType(1)(0)), _WORD)
 
     return types.int64(source, types.int64, target, types.int64), generate
+
+
+@intrinsic
+def _count_in_chunk(typing: Any, source: Any, start: Any, wanted: Any) -> Any:
+    """How many of `SLACK` bytes are 0xFF and have their bit set in `wanted`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _, found = _load_chunk(context, builder, source, args[0], args[1])
+        return builder.ctpop(builder.and_(builder.zext(found, _WORD), args[2]))
+
+    return types.int64(source, types.int64, types.int64), generate
 
 
 @leaf
@@ -95,6 +110,6 @@ def stuff(source: np.ndarray, size: int, target: np.ndarray) -> None:
 def count_stuffing(stream: np.ndarray, start: int, stop: int) -> int:
     """The zeros that a file adds to these unstuffed bytes."""
     count = 0
-    for at in range(start, stop):
-        count += stream[np.uintp(at)] == 0xFF
+    for at in range(start, stop, SLACK):
+        count += _count_in_chunk(stream, at, (1 << min(stop - at, SLACK)) - 1)
     return count

@@ -15,7 +15,7 @@ from shardforge.imaging.jpeg.huffman import (
     read_mcus,
     read_tables,
 )
-from shardforge.imaging.jpeg.idct import inverse_dct, is_moderate
+from shardforge.imaging.jpeg.idct import inverse_dct
 from shardforge.imaging.jpeg.layout import (
     ACROSS,
     COMPONENTS,
@@ -113,9 +113,9 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
                 at = row_start(planes, component, 8 * (row if component else row * down + block_row))
                 steps = data[fields[TABLES + 3 * component + 2] :]
                 blocks = count if component else count * across
-                if not (seeks or is_moderate(coefficients, block_row * coefficients.shape[1], blocks, steps, work)):
+                first = block_row * coefficients.shape[1]
+                if not (inverse_dct(coefficients, first, blocks, steps, work, planes, at) or seeks):
                     return False
-                inverse_dct(coefficients, block_row * coefficients.shape[1], blocks, steps, work, planes, at)
             while y < bottom and (y + margin_y < (row + 1) * 8 * down or row == rows - 1):
                 write_row(planes, y, left - x, decoded, fields, out, y - top, right - left)
                 y += 1

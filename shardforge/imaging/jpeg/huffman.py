@@ -3,18 +3,25 @@
 Each look-up must wait for the one before it, so the tables decode two symbols at once wherever both fit.
 """
 
-import numpy as np
+from typing import Any
 
-from shardforge.imaging.jit import inlined, leaf, subroutine
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from shardforge.imaging.jit import address, inlined, leaf, subroutine
 from shardforge.imaging.jpeg.bits import SLACK, shift_down, word_at
 from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, MAX_LUMA_BLOCKS, RESTART_INTERVAL, TABLES
 from shardforge.imaging.lanes import LANES
 
-# Coefficients are kept as [row of blocks, group of 16 blocks, zigzag position, block]. A 65th position takes the
-# writes of end-of-block symbols, which then need no branch.
-POSITIONS = 65
+# Coefficients are kept as [row of blocks, group of 16 blocks, zigzag position, block]. The positions past 63 take
+# whatever two symbols may write beyond a block's end, which then needs no branch.
+POSITIONS = 95
 # No MCU reads more than this, whatever its bytes are.
 MAX_MCU_BYTES = (MAX_LUMA_BLOCKS + 2) * 64 * 4 + SLACK
+# `levels` holds each component's DC value, and then whether any run of zeros has gone past the end of its block.
+LEVELS, OVERRUN = 4, 3
 
 # A decoding table is one int64 row: entries for the short codes, the bound and offset of each code length, then an
 # entry for each symbol. The last row is scratch.
@@ -25,13 +32,31 @@ _SYMBOLS = _OFFSETS + 17
 TABLES_SHAPE = (7, _SYMBOLS + 256)
 _SCRATCH = 6
 
-# An entry's low byte counts all the bits that it takes. Above that are the bits that its first symbol takes, how far
-# each symbol moves the zigzag position, a mask for the last symbol's value, and the first symbol's value. A lone symbol
-# is both first and last, and has the length of its code in place of that value.
-_FIRST_BITS, _FIRST_MOVE, _LAST_MOVE, _LAST_MASK, _FIRST_VALUE = 8, 16, 24, 32, 48
-_END_OF_BLOCK = 128
-# `levels` holds each component's DC value, and then whether any run of zeros has gone past the end of its block.
-LEVELS, OVERRUN = 4, 3
+# An entry's bytes: all the bits that it takes; those of its first symbol, that one's move along the zigzag, and its
+# value; both symbols' move; and a mask for the last one's value. A lone symbol is both first and last, and has the
+# length of its code in place of the first value. A position counts `_STEP`, which an address can scale for nothing.
+_FIRST_BITS, _FIRST_MOVE, _FIRST_VALUE, _MOVE, _MASK = 8, 16, 24, 32, 48
+_STEP, _END_OF_BLOCK = 4, 512
+_LAST = 63 * _STEP
+
+
+def _part(shift: int, width: int, signed: bool = False) -> Any:
+    @intrinsic
+    def read(typing: Any, table: Any, slot: Any) -> Any:
+        """Loading a part of an entry takes one instruction, where shifting it out takes three."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            entry = address(context, builder, table, args[0], args[1], ir.IntType(width), 1)
+            value = builder.load(builder.gep(entry, [ir.IntType(64)(shift // width)]))
+            return (builder.sext if signed else builder.zext)(value, ir.IntType(64))
+
+        return types.int64(table, types.int64), generate
+
+    return read
+
+
+_bits, _first_bits, _first_move = _part(0, 8), _part(_FIRST_BITS, 8), _part(_FIRST_MOVE, 8)
+_first_value, _move, _mask = _part(_FIRST_VALUE, 8, signed=True), _part(_MOVE, 16), _part(_MASK, 16)
 
 
 @subroutine
@@ -40,10 +65,10 @@ def coefficients_for(mcus: int, fields: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _last_value(bits: int, entry: int) -> int:
-    mask = entry >> _LAST_MASK & 0xFFFF
-    value = shift_down(bits, -entry) & mask
-    return value - (mask & (2 * value - mask) >> 63)
+def _value(bits: int, taken: int, mask: int) -> int:
+    """The signed value that ends the first `taken` of `bits`."""
+    value = shift_down(bits, -taken) & mask
+    return value if value > mask - value else value - mask
 
 
 @inlined
@@ -56,7 +81,7 @@ def _shares_tables(fields: np.ndarray) -> bool:
 def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> bool:
     """Fill rows 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid."""
     for row in range(2 * min(fields[COMPONENTS], 3 - _shares_tables(fields))):
-        start, lone = fields[TABLES + row // 2 * 3 + row % 2], np.uintp(_SCRATCH if row % 2 else row)
+        start, table, lone = fields[TABLES + row // 2 * 3 + row % 2], tables[row], tables[_SCRATCH if row % 2 else row]
         if start + 16 > len(data):
             return False
         code = count = filled = 0
@@ -64,47 +89,51 @@ def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> boo
             number = np.int64(data[start + length - 1])
             if count + number > 256 or start + 16 + count + number > len(data) or code + number >= 1 << length:
                 return False
-            tables[row, _OFFSETS + length] = count - code
+            table[_OFFSETS + length] = count - code
             for index in range(count, count + number):
                 run, size = np.int64(data[start + 16 + index]) >> 4, np.int64(data[start + 16 + index]) & 15
                 if run and not row % 2:
                     return False
-                entry = (length + size) * 257 | (run + 1 if size or run == 15 else _END_OF_BLOCK) << _FIRST_MOVE
-                tables[row, _SYMBOLS + index] = entry = entry | ((1 << size) - 1) << _LAST_MASK | length << _FIRST_VALUE
+                move = _STEP * (run + 1) if size or run == 15 else _STEP + _END_OF_BLOCK
+                entry = (length + size) * 257 | (move & 255) << _FIRST_MOVE | length << _FIRST_VALUE | move << _MOVE
+                table[_SYMBOLS + index] = entry = entry | ((1 << size) - 1) << _MASK
                 for slot in range(filled, filled + (_BOUNDS >> length)):
-                    tables[lone, np.uintp(slot)] = entry
+                    lone[np.uintp(slot)] = entry
                 filled += _BOUNDS >> length
             code, count = code + number, count + number
-            tables[row, _BOUNDS + length] = code
+            table[_BOUNDS + length] = code
             code <<= 1
         for slot in range(filled, _BOUNDS):
-            tables[lone, np.uintp(slot)] = 0
+            lone[np.uintp(slot)] = 0
         for slot in range(_BOUNDS * (row % 2)):
-            entry = tables[lone, np.uintp(slot)]
-            taken = entry & 255
-            second = tables[lone, np.uintp(slot << taken & _BOUNDS - 1)]
-            if entry and second and taken + (second >> _FIRST_VALUE) <= _FAST_BITS:
-                move, value = entry >> _FIRST_MOVE & 255, _last_value(slot << (64 - _FAST_BITS), entry)
-                if move != _END_OF_BLOCK:
-                    entry = taken * 257 + (second & 255) | move << _FIRST_MOVE | value << _FIRST_VALUE
-                    entry |= (second >> _FIRST_MOVE & 255) << _LAST_MOVE | second & 0xFFFF << _LAST_MASK
-            tables[np.uintp(row), np.uintp(slot)] = entry
+            entry, taken = lone[np.uintp(slot)], _bits(lone, slot)
+            second = slot << taken & _BOUNDS - 1
+            fits = entry != 0 and 0 < _first_value(lone, second) <= _FAST_BITS - taken
+            if fits and _move(lone, slot) < _END_OF_BLOCK and _mask(lone, slot) < 128:
+                value = _value(slot << (64 - _FAST_BITS), taken, _mask(lone, slot))
+                entry = entry & ~(255 << _FIRST_VALUE | -1 << _MASK) | (value & 255) << _FIRST_VALUE
+                entry += lone[np.uintp(second)] & (255 | -1 << _MOVE)
+            table[np.uintp(slot)] = entry
     return True
 
 
 @inlined
-def _look_up(stream: np.ndarray, tables: np.ndarray, row: int, bits: int, spare: int, at: int) -> tuple[int, ...]:
-    """Return the entry for `bits` (0 if invalid), then those refilled, their number and the next byte's index."""
-    entry = tables[np.uintp(row), np.uintp(shift_down(bits, -_FAST_BITS))]
-    # At least 25 bits were left, so the look-up need not wait for the refill.
-    bits |= shift_down(word_at(stream, at), spare)
-    if entry == 0:
-        for length in range(_FAST_BITS + 1, 17):
-            code = shift_down(bits, -length)
-            if code < tables[np.uintp(row), _BOUNDS + length]:
-                entry = tables[np.uintp(row), np.uintp(_SYMBOLS + code + tables[np.uintp(row), _OFFSETS + length])]
-                break
-    return entry, bits, spare | 56, at + 7 - (spare >> 3)
+def _window(stream: np.ndarray, bit: int) -> int:
+    return word_at(stream, bit >> 3) << (bit & 7)
+
+
+@inlined
+def _look_up(table: np.ndarray, ahead: int, bits: int) -> tuple[int, int]:
+    """Return the slot for `bits` and how many it takes, 0 if invalid. `ahead` is their start, and is known sooner."""
+    slot = shift_down(ahead, -_FAST_BITS)
+    if _bits(table, slot):
+        return slot, _bits(table, slot)
+    for length in range(_FAST_BITS + 1, 17):
+        code = shift_down(bits, -length)
+        if code < table[_BOUNDS + length]:
+            slot = _SYMBOLS + code + table[_OFFSETS + length]
+            return slot, _bits(table, slot)
+    return slot, np.int64(0)
 
 
 @leaf
@@ -123,39 +152,42 @@ def read_mcus(
 
     Return the position after them, or -1 if they are invalid. `levels` is carried along.
     """
-    across, luma_blocks, interval = fields[ACROSS], fields[ACROSS] * fields[DOWN], fields[RESTART_INTERVAL]
-    blocks, last_tables = luma_blocks + fields[COMPONENTS] - 1, 2 - _shares_tables(fields)
-    until_restart = -first % interval if interval else -1
-    bits, spare, at = word_at(stream, bit >> 3) << (bit & 7), 56 - (bit & 7), (bit >> 3) + 7
+    across, down, interval = fields[ACROSS], fields[DOWN], fields[RESTART_INTERVAL]
+    block_rows, last_tables = down + fields[COMPONENTS] - 1, 2 - _shares_tables(fields)
+    until_restart, ahead = -first % interval if interval else -1, _window(stream, bit)
     for mcu in range(count):
         if until_restart == 0:
-            bits, spare, until_restart = bits << (spare & 7), spare & ~7, interval
+            bit, until_restart = (bit + 7) & ~7, interval
+            ahead = _window(stream, bit)
             levels[0] = levels[1] = levels[2] = 0
         until_restart -= 1
-        next_row = offset = 0
-        for block in range(blocks):
-            component, row = max(block - luma_blocks + 1, 0), np.uintp(next_row)
-            column, table = mcu if component else mcu * across + offset, 2 * min(component, last_tables)
-            start = (column & -LANES) * POSITIONS + (column & LANES - 1)
-            next_row, offset = (next_row + 1, 0) if component or offset == across - 1 else (next_row, offset + 1)
-
-            entry, bits, spare, at = _look_up(stream, tables, table, bits, spare, at)
-            levels[np.uintp(component)] += _last_value(bits, entry)
-            coefficients[row, np.uintp(start)] = levels[np.uintp(component)]
-            middle = position = 0
-            while position < 63:
-                if entry == 0:
+        for row in range(block_rows):
+            component, blocks = (np.uintp(0), across) if row < down else (np.uintp(row - down + 1), 1)
+            pair = 2 * min(np.int64(component), last_tables)
+            dc, ac, own = tables[np.uintp(pair)], tables[np.uintp(pair + 1)], coefficients[np.uintp(row)]
+            for column in range(mcu * blocks, (mcu + 1) * blocks):
+                start = (column & -LANES) * POSITIONS + (column & LANES - 1)
+                bits = _window(stream, bit)
+                slot, taken = _look_up(dc, ahead, bits)
+                if taken == 0:
                     return -1
-                bits, spare = bits << (entry & 63), spare - (entry & 255)
-                entry, bits, spare, at = _look_up(stream, tables, table + 1, bits, spare, at)
-                middle = position + (entry >> _FIRST_MOVE & 255)
-                position = middle + (entry >> _LAST_MOVE & 255)
-                coefficients[row, np.uintp(start + min(middle, 64) * LANES)] = entry >> _FIRST_VALUE
-                coefficients[row, np.uintp(start + min(position, 64) * LANES)] = _last_value(bits, entry)
-            # If the first of two symbols filled the block, the other was none: those bits are the next block's.
-            taken = (entry >> _FIRST_BITS if middle >= 63 else entry) & 63
-            bits, spare = bits << taken, spare - taken
-            levels[OVERRUN] |= (middle if middle >= 63 else position) >> 6 == 1
-        if 8 * at - spare > 8 * size:
+                levels[component] += _value(bits, taken, _mask(dc, slot))
+                own[np.uintp(start)] = levels[component]
+                middle = position = 0
+                while position < _LAST:
+                    ahead, bit = bits << (taken & 63), bit + taken
+                    bits = _window(stream, bit)
+                    slot, taken = _look_up(ac, ahead, bits)
+                    if taken == 0:
+                        return -1
+                    middle, position = position + _first_move(ac, slot), position + _move(ac, slot)
+                    value, last_value = _first_value(ac, slot), _value(bits, taken, _mask(ac, slot))
+                    own[np.uintp(start + middle * (LANES // _STEP))] = value
+                    own[np.uintp(start + (position & _END_OF_BLOCK - 1) * (LANES // _STEP))] = last_value
+                if middle >= _LAST:  # If the first of two symbols filled the block, the other is the next block's.
+                    taken, position = _first_bits(ac, slot), middle
+                ahead, bit = bits << (taken & 63), bit + taken
+                levels[OVERRUN] |= position & _END_OF_BLOCK - 1 > _LAST
+        if bit > 8 * size:
             return -1
-    return 8 * at - spare
+    return bit

@@ -6,11 +6,11 @@ import numpy as np
 
 from shardforge.imaging.jit import inlined, leaf
 from shardforge.imaging.jpeg.huffman import POSITIONS
-from shardforge.imaging.lanes import LANES, clamp_to_byte, load, splat, store, store_word_pairs
+from shardforge.imaging.lanes import LANES, all_zero, clamp_to_byte, load, splat, store, store_word_pairs
 
 CONSTANT_BITS, KEPT_BITS = 13, 2
-# The first pass multiplies a column's coefficients by up to 5.7, and the second adds two of its results.
-_MAX_COLUMN_SUM = 2880
+# libjpeg's SIMD code adds results of the first pass in 16 bits. Only damaged files come near that.
+_RANGE = 1 << 14
 
 
 def _zigzag() -> np.ndarray:
@@ -62,12 +62,12 @@ def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
 @leaf
 def inverse_dct(
     coefficients: np.ndarray, start: int, blocks: int, steps: np.ndarray, work: np.ndarray, planes: np.ndarray, at: int
-) -> None:
+) -> bool:
     """Turn the row of blocks at flat index `start` into 8 rows of `planes` from flat index `at`, and zero it again.
 
-    `steps` is the quantisation table, and `work` is int32 [64,16].
+    `steps` is the quantisation table, and `work` is int32 [64,16]. Return whether libjpeg gives the same.
     """
-    first_shift = CONSTANT_BITS - KEPT_BITS
+    first_shift, reached = CONSTANT_BITS - KEPT_BITS, splat(0)
     for group in range(-(-blocks // LANES)):
         for column in range(8):
             for row in range(8):
@@ -78,28 +78,11 @@ def inverse_dct(
             results = _transform(work, column * LANES, 8 * LANES, np.int64(1 << (first_shift - 1)))
             for row in range(8):
                 store(work, (row * 8 + column) * LANES, results[row] >> first_shift)
+                reached |= (results[row] >> first_shift) + _RANGE
         for row in range(8):
             # The bias rounds, and moves samples up by 128.
             bias = np.int64(257 << (CONSTANT_BITS + KEPT_BITS + 2))
             a, b, c, d, e, f, g, h = _transform(work, row * 8 * LANES, np.int64(LANES), bias)
             index = at + row * planes.shape[2] + group * 8 * LANES
             store_word_pairs(planes, index, _four_samples(a, b, c, d), _four_samples(e, f, g, h))
-
-
-@leaf
-def is_moderate(coefficients: np.ndarray, start: int, blocks: int, steps: np.ndarray, work: np.ndarray) -> bool:
-    """Whether a row of blocks stays within the 16 bits that libjpeg's SIMD code computes with, as photographs do."""
-    excess = splat(0)
-    for group in range(-(-blocks // LANES)):
-        for column in range(8):
-            room = splat(_MAX_COLUMN_SUM)
-            for row in range(8):
-                position = ZIGZAG[row, column]
-                value = load(coefficients, start + (group * POSITIONS + position) * LANES)
-                room = room - ((value ^ value >> 31) - (value >> 31)) * steps[np.uintp(position)]
-            excess |= room
-    store(work, 0, excess)
-    signs = 0
-    for lane in range(LANES):
-        signs |= work[0, lane]
-    return signs >= 0
+    return all_zero(reached & -2 * _RANGE)
