@@ -16,7 +16,7 @@ from shardforge import transforms as T
 from shardforge.errors import ShardError, TransformError
 from shardforge.runtime import whole_batch
 from shardforge.shards import safe_pickle
-from shardforge.shards.labelled import key_and_label
+from shardforge.shards.labelled import keys_and_labels
 from shardforge.shards.reader import ShardReader
 from shardforge.structures import DataSample
 from shardforge.transforms.rng import ManyRngs, Rng
@@ -159,8 +159,8 @@ def test_a_recognised_pickle_holds_what_unpickling_gives(key, label, data):
     meta = {"ori_shape": (70_000, 300), "img_shape": (1, 2), "key": key}
     pickled = bytearray(safe_pickle.dumps(DataSample(metainfo=meta, gt_label=label)))
     is_ordinary = len(key.encode()) < 256 and 0 <= label < 2**31
-    assert key_and_label(bytes(pickled)) == ((key, label) if is_ordinary else None)
+    assert keys_and_labels(pickled, [0], [len(pickled)]) == (([key], [label]) if is_ordinary else None)
     pickled[data.draw(st.integers(11, len(pickled) - 1))] = data.draw(st.integers(0, 255))
-    if found := key_and_label(bytes(pickled)):
+    if found := keys_and_labels(b"." + pickled + b".", [1], [1 + len(pickled)]):
         sample = pickle.loads(pickled)
-        assert found == (sample.key, sample.gt_label)
+        assert found == ([sample.key], [sample.gt_label])

@@ -14,12 +14,14 @@ _LEAVES = (torch.Tensor, StackedImages, OnDevice)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Rebuild mappings, lists, tuples, dataclasses and samples, with `change` applied to everything else in them."""
+    """Rebuild mappings, lists, tuples, dataclasses and samples, with `change` applied to the other values in them."""
     kind = type(value)
     if kind is dict:
         return {name: map_leaves(each, change) for name, each in value.items()}
-    if isinstance(value, _LEAVES) or kind is str:
+    if isinstance(value, _LEAVES):
         return change(value)
+    if kind is list and set(map(type, value)) == {str}:  # A batch's keys.
+        return value.copy()
     if isinstance(value, list | tuple):
         changed = [map_leaves(each, change) for each in value]
         return kind(*changed) if hasattr(value, "_fields") else kind(changed)

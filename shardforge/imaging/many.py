@@ -8,13 +8,12 @@ import numpy as np
 from shardforge.imaging import seekable
 from shardforge.imaging.buffers import scratch
 from shardforge.imaging.resample import Source, plan, resample
-from shardforge.imaging.stored import Codec, StoredImage, ppm_pixels_at
+from shardforge.imaging.stored import Codec, StoredImage, check_ppms
 from shardforge.imaging.view import ImageView, Size
 
 # A part's bytes and pixels should still be in the processor's cache when they are used.
-_PART_BYTES = 3 << 19
+_PART_BYTES = 3 << 20
 _ALIGNMENT = 64
-_SEEKABLE, _PPM = int(Codec.SEEKABLE_JPEG), int(Codec.PPM)  # An enum is slow to look up and to compare.
 
 
 class NeedsPixels(Exception):
@@ -62,14 +61,14 @@ class Rendering:
         x, y, radius = views._x, views._y, views._radius
         codecs, widths, heights, lengths, room, offset = stored
         (left, right), (top, bottom) = x.reach(radius), y.reach(radius)
-        is_seekable = codecs == _SEEKABLE
+        is_seekable, is_ppm = codecs == Codec.SEEKABLE_JPEG, codecs == Codec.PPM
         is_cut = is_seekable & (x.count > 0) & (y.count > 0)
         size: tuple[Any, Any] = (
             np.where(is_seekable, (right - left) * is_cut, widths),
             np.where(is_seekable, bottom - top, heights),
         )
         room = room + -room % _ALIGNMENT
-        needs = room + 3 * size[0] * size[1] * (codecs != _PPM)
+        needs = room + 3 * size[0] * size[1] * ~is_ppm
 
         before = np.cumsum(needs) - needs
         firsts = np.unique(before // _PART_BYTES, return_index=True)[1].tolist()
@@ -77,10 +76,11 @@ class Rendering:
         self.starts = before - before[np.searchsorted(before, before // _PART_BYTES * _PART_BYTES)]
         self._ends = self.starts + needs
 
-        files, pixels = self.starts + offset, self.starts + room
+        files = self.starts + offset
+        pixels: Any = np.where(is_ppm, files + lengths - 3 * widths * heights, self.starts + room)
         self._regions = seekable.regions(files, files + lengths, widths, heights, (left, top, right, bottom), pixels)
         self._plans = plan(Source(pixels, *size, left * is_seekable, top * is_seekable), x, y)
-        self._is_cut, self._codecs, self._views = is_cut, codecs.tolist(), views
+        self._is_cut, self._is_whole, self._codecs, self._views = is_cut, ~(is_seekable | is_ppm), codecs, views
 
     def memory(self, part: slice) -> np.ndarray:
         return scratch((int(self._ends[part.stop - 1]),), np.uint8)
@@ -88,25 +88,19 @@ class Rendering:
     def decode(self, part: slice, memory: np.ndarray) -> None:
         """Raises a ValueError if a file is not what its fields say."""
         regions, codecs = self._regions[part], self._codecs[part]
-        if _SEEKABLE in codecs:
-            seekable.decode_regions(memory, regions[self._is_cut[part]], memory)
-        if codecs.count(_SEEKABLE) < len(codecs):
-            data: Any = memory.data
-            self._plans[part, 0] = [
-                at if codec == _SEEKABLE else _whole(data, start, stop, codec, width, height, at)
-                for codec, (start, stop, width, height, _, _, _, _, at) in zip(codecs, regions.tolist())
-            ]
+        if (is_cut := self._is_cut[part]).any():
+            seekable.decode_regions(memory, regions[is_cut], memory)
+        if is_cut.all():
+            return
+        for start, stop, width, height, *_, at, codec in np.column_stack((regions, codecs))[
+            self._is_whole[part]
+        ].tolist():
+            pixels, _ = StoredImage(memory.data[start:stop], codec, width, height).region(0, 0, width, height)
+            memory[at : at + pixels.size] = pixels.reshape(-1)
+        if len(ppms := regions[codecs == Codec.PPM]):
+            check_ppms(memory, *ppms[:, :4].T)
 
     def render(self, part: slice, memory: np.ndarray, out: np.ndarray) -> None:
         """Write a decoded part into its place in `out`, which is as `resample` takes it."""
         views = self._views
         resample(memory, self._plans[part], views._radius, views._fill, out[part], views.scaling)
-
-
-def _whole(memory: Any, start: int, stop: int, codec: int, width: int, height: int, at: int) -> int:
-    """Return where the pixels are of a file that is not seekable. If it needs decoding, that is `at`."""
-    if codec == _PPM:
-        return start + ppm_pixels_at(memory[start:stop], width, height)
-    pixels, _ = StoredImage(memory[start:stop], codec, width, height).region(0, 0, width, height)
-    memory[at : at + pixels.size] = pixels.reshape(-1)
-    return at

@@ -68,8 +68,10 @@ class StoredImage(NamedTuple):
 
     def _decode_whole(self) -> np.ndarray:
         if self.codec == Codec.PPM:
-            start = ppm_pixels_at(self.data, self.width, self.height)
-            return np.frombuffer(self.data, np.uint8, offset=start).reshape(self.height, self.width, 3)
+            header = _ppm_header(self.width, self.height)
+            if self.data[: len(header)] != header:
+                raise ValueError("its header does not match the index")
+            return np.frombuffer(self.data, np.uint8, offset=len(header)).reshape(self.height, self.width, 3)
         if self._declared_size() != (self.width, self.height):  # A decoder allocates whatever the header asks for.
             raise ValueError("its header does not match the index")
         if self.codec != Codec.PNG:
@@ -119,12 +121,17 @@ def _png(pixels: np.ndarray) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
-def ppm_pixels_at(data: Any, width: int, height: int) -> int:
-    """Return where the pixels of a stored PPM start, having checked that it is of this size."""
-    header = _ppm_header(width, height)
-    if data[: len(header)] != header or len(data) != len(header) + 3 * width * height:
-        raise ValueError("its header does not match the index")
-    return len(header)
+def check_ppms(
+    memory: np.ndarray, starts: np.ndarray, stops: np.ndarray, widths: np.ndarray, heights: np.ndarray
+) -> None:
+    """Raise unless these stretches of `memory` are PPMs of these sizes. The pixels are a PPM's last bytes."""
+    for width, height in set(zip(widths.tolist(), heights.tolist())):
+        header, is_alike = _ppm_header(width, height), (widths == width) & (heights == height)
+        are_whole = ((stops - starts)[is_alike] == len(header) + 3 * width * height).all()
+        if not are_whole or memory[starts[is_alike, None] + np.arange(len(header))].tobytes() != header * int(
+            is_alike.sum()
+        ):
+            raise ValueError("its header does not match the index")
 
 
 def _ppm_header(width: int, height: int) -> bytes:

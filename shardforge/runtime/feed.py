@@ -66,6 +66,11 @@ class Feed(ABC):
     def close(self) -> None:
         """Let go of files and memory."""
 
+    @property
+    def items_per_call(self) -> int:
+        """About how many items a thread takes at a time."""
+        return 1
+
     def schedule(self, count: int, start: int, world: World) -> Schedule:
         options = self.options
         schedule = Schedule(
@@ -98,6 +103,10 @@ class ShardFeed(Feed):
     @property
     def identity(self) -> dict[str, Any]:
         return self.items.identity
+
+    @property
+    def items_per_call(self) -> int:
+        return 8 if self.whole_batches else 1
 
     def steps(self, start: Progress, world: World, in_flight: int, cleanup: ExitStack) -> Iterator[Step]:
         options, items, layout = self.options, self.items, self.items.layout

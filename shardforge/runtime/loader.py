@@ -201,7 +201,7 @@ class Loader(webdataset.DataPipeline):
         self._current_pass = this_pass = object()
         threads = default_workers() if self.num_workers is None else self.num_workers
         # Enough batches to keep every thread busy while the oldest waits for its last sample.
-        in_flight = 2 + -(-threads // self.batch_size)
+        in_flight = 2 + -(-threads * self._feed.items_per_call // self.batch_size)
         running: deque[tuple[Ticket, int, Progress]] = deque()
         workers = Workers(threads, self._stats)
 

@@ -5,6 +5,7 @@ It gives exactly the batch that going sample by sample does, and leaves to that 
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -63,7 +64,7 @@ class WholeBatches:
         images, out = stack.empty([Size(int(heights[0]), int(widths[0]))] * len(numbers), [views.scaling])
         rendering = Rendering(views, files)
 
-        def fill(part: slice) -> list[tuple[str, int]] | None:
+        def fill(part: slice) -> tuple[list[str], list[int]] | None:
             memory = rendering.memory(part)
             if found := self.reader.read_labelled(records, part, memory, rendering.starts[part]):
                 started = perf_counter()
@@ -78,5 +79,5 @@ class WholeBatches:
         parts: list[Any] = yield fill, rendering.parts
         if None in parts:
             return None
-        keys, labels = zip(*(each for part in parts for each in part))
-        return labelled_batch(images, np.array(labels, np.int64)) | {"key": list(keys)}
+        keys, labels = (list(chain.from_iterable(column)) for column in zip(*parts))
+        return labelled_batch(images, np.array(labels, np.int64)) | {"key": keys}

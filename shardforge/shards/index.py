@@ -157,3 +157,9 @@ def _are_possible(rows: np.ndarray) -> bool:
     most = rows["image_bytes"].astype(np.uint64) * _MAX_PIXELS_PER_BYTE
     most[(codecs == Codec.JPEG) & (most < MAX_PIXELS)] = MAX_PIXELS  # Arithmetic coding has no such bound.
     return bool(((codecs >= 0) & (codecs < len(Codec)) & (pixels > 0) & (pixels <= most)).all())
+
+
+def gather_rows(indexes: list[ShardIndex], numbers: list[int]) -> np.ndarray:
+    """Return one row of each index."""
+    size = _ROW.size
+    return np.frombuffer(b"".join([index._rows[n * size : (n + 1) * size] for index, n in zip(indexes, numbers)]), ROW)

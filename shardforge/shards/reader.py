@@ -19,8 +19,8 @@ from shardforge.shards.clock import TimedImage, spent
 from shardforge.shards.description import Description
 from shardforge.shards.fetching import Fetcher, Span
 from shardforge.shards.gathering import gather
-from shardforge.shards.index import BLOCK, ROW, ShardIndex, damaged, padded
-from shardforge.shards.labelled import key_and_label
+from shardforge.shards.index import BLOCK, ShardIndex, damaged, gather_rows, padded
+from shardforge.shards.labelled import keys_and_labels
 from shardforge.shards.listing import Listing, find_parts
 from shardforge.storage.cache import Cache, Content
 from shardforge.storage.reading import Storage, Urls
@@ -151,8 +151,8 @@ class ShardReader:
 
     def read_labelled(
         self, records: Records, part: slice, memory: np.ndarray, starts: np.ndarray
-    ) -> list[tuple[str, int]] | None:
-        """Copy some of `records` to `starts` in `memory`, and return each one's key and label.
+    ) -> tuple[list[str], list[int]] | None:
+        """Copy some of `records` to `starts` in `memory`, and return their keys and labels.
 
         Return None if any is damaged or holds more than that. `read` says what is wrong, if anything is.
         """
@@ -169,10 +169,9 @@ class ShardReader:
                 return None
         ends = starts + lengths
         checksums = [xxh3_64_intdigest(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist())]
-        pickles = zip((ends - rows["pickle_bytes"]).tolist(), ends.tolist())
-        found: list[Any] = [key_and_label(data[start:end]) for start, end in pickles]
+        found = keys_and_labels(data, (ends - rows["pickle_bytes"]).tolist(), ends.tolist())
         spent.reading += perf_counter() - started
-        return found if checksums == rows["checksum"].tolist() and None not in found else None
+        return found if checksums == rows["checksum"].tolist() else None
 
     def _key(self, shard: int, row: int) -> str:
         """Reading the index again raises the better error if the whole shard has been replaced."""
@@ -199,7 +198,7 @@ class ShardReader:
         shards, places = shard_array.tolist(), (numbers - self._start_array[shard_array]).tolist()
         distinct = list(set(shards))
         indexes = list(map(dict(zip(distinct, mapper(self.index, distinct), strict=True)).__getitem__, shards))
-        rows = np.array(list(map(ShardIndex.row, indexes, places)), ROW)
+        rows = gather_rows(indexes, places)
         image_bytes: Any = rows["image_bytes"].astype(np.int64)
         lengths = 2 * BLOCK + padded(image_bytes) + rows["pickle_bytes"]
         return Records(numbers, [index.url for index in indexes], rows, lengths)
