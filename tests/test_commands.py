@@ -21,7 +21,7 @@ from shardforge.imaging import seekable
 from shardforge.imaging.axis import Axis
 from shardforge.imaging.stored import StoredImage
 from shardforge.imaging.view import ImageView
-from shardforge.shards import reader
+from shardforge.shards import gathering, reader
 from shardforge.tools.plan import TRIALS
 
 CROP, FLIP = {"type": "RandomResizedCrop", "size": 16}, {"type": "RandomHorizontalFlip"}
@@ -218,15 +218,20 @@ def test_the_commands_work_on_a_bucket(s3, small_split, tmp_path):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "stage"),
-    [(reader, "xxh3_64_intdigest", "reading"), (seekable, "decode_regions", "decoding"), (Axis, "flip", "transforms")],
+    ("owners", "method", "stage"),
+    [
+        ([reader, gathering], "xxh3_64_intdigest", "reading"),
+        ([seekable], "decode_regions", "decoding"),
+        ([Axis], "flip", "transforms"),
+    ],
 )
-@pytest.mark.parametrize("batch_size", [1, 16])
-def test_bench_names_the_stage_that_is_slow(tmp_path, monkeypatch, owner, method, stage, batch_size):
-    split = make_folder_dataset(tmp_path, 1, runtime=[FLIP | {"p": 1}])
-    plain = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: time.sleep(0.1) or plain(*arguments))
-    speed = run_json("bench", split, "--seconds", 0.25, "--workers", 0, "--batch-size", batch_size)
+@pytest.mark.parametrize("fuse", [True, False])
+def test_bench_names_the_stage_that_is_slow(tmp_path, monkeypatch, owners, method, stage, fuse):
+    split = make_folder_dataset(tmp_path, 1, runtime=[FLIP | {"p": 1}], loader={"fuse": fuse})
+    plain = getattr(owners[0], method)
+    for owner in owners:
+        monkeypatch.setattr(owner, method, lambda *arguments: time.sleep(0.1) or plain(*arguments))
+    speed = run_json("bench", split, "--seconds", 0.25, "--workers", 0)
     assert speed["limit"] == stage and sum(speed["shares"].values()) == pytest.approx(1)
     assert 0 < speed["images_per_second"] <= 10
 

@@ -14,7 +14,8 @@ from web_server import WebServer
 import shardforge
 from shardforge import transforms as T
 from shardforge.errors import ShardError, TransformError
-from shardforge.runtime import whole_batch
+from shardforge.imaging import many
+from shardforge.runtime.whole_batch import WholeBatches
 from shardforge.shards import safe_pickle
 from shardforge.shards.labelled import keys_and_labels
 from shardforge.shards.reader import ShardReader
@@ -49,10 +50,10 @@ def split(images, tmp_path_factory):
 
 
 def check(url, is_whole, **options):
-    options = {"shuffle": True, "seed": 5, "num_workers": 2} | options
-    with mock.patch.object(whole_batch, "_SMALLEST_BATCH", 1000):
-        one_by_one = shardforge.loader(url, 20, **options)
-    loader = shardforge.loader(url, 20, **options)
+    options = {"batch_size": 20, "shuffle": True, "seed": 5, "num_workers": 2} | options
+    with mock.patch.object(WholeBatches, "of", lambda *arguments: None):
+        one_by_one = shardforge.loader(url, **options)
+    loader = shardforge.loader(url, **options)
     for _ in range(3):
         expected = list(one_by_one)
         with mock.patch.object(safe_pickle, "loads", wraps=safe_pickle.loads) as unpickling:
@@ -83,7 +84,8 @@ def test_geometric_steps_give_the_same_batches(split, steps):
 @pytest.mark.parametrize(
     "options",
     [
-        {"dtype": "uint8"},
+        {"dtype": "uint8", "batch_size": 1},
+        {"batch_size": 600},
         {"dtype": "bfloat16", "memory_format": "channels_last"},
         {"rank": 1, "world_size": 3, "pad_last": True},
         {"shuffle": False, "num_workers": 0},
@@ -91,7 +93,8 @@ def test_geometric_steps_give_the_same_batches(split, steps):
         {"batch_transforms": [T.CutMix()]},
     ],
 )
-def test_so_do_the_loaders_options(split, options):
+def test_so_do_the_loaders_options(split, options, monkeypatch):
+    monkeypatch.setattr(many, "_PART_BYTES", 30_000)
     check(split, True, transforms=[T.RandomResizedCrop(16), *FLIPS], **options)
 
 

@@ -49,9 +49,7 @@ def overheads(setting: Setting) -> Contenders:
     print(
         f"  peak memory (PSS, all processes): {peaks[0]:,.0f} MB, and {peaks[1]:,.0f} MB for torchvision's DataLoader"
     )
-    print(
-        f"  outside kernels, reads and checksums, so at most under the GIL: {python_microseconds(url):.1f} µs a sample"
-    )
+    print(f"  outside kernels and libjpeg, so at most under the GIL: {python_microseconds(url):.1f} µs a sample")
     return {
         "shardforge": ours(setting, url, 64),
         "with one thread": ours(replace(setting, workers=1), url, 64),
@@ -100,8 +98,6 @@ def python_microseconds(url: str) -> float:
         mock.patch.object(resample._resample, "call", timed(resample._resample.call)),
         mock.patch("simplejpeg.decode_jpeg", timed(sys.modules["simplejpeg"].decode_jpeg)),
         mock.patch.object(gather, "call", timed(gather.call)),
-        mock.patch("os.pread", timed(os.pread)),
-        mock.patch("shardforge.shards.reader.xxh3_64_intdigest", timed(sys.modules["xxhash"].xxh3_64_intdigest)),
     ):
         for _ in range(3):
             started, released[0] = time.perf_counter(), 0.0
@@ -114,7 +110,7 @@ def decoding_alone(url: str, workers: int):
     """Record the regions that an epoch decodes, and replay just that from memory."""
     calls, region = [], StoredImage.region
     with mock.patch.object(StoredImage, "region", lambda *arguments: calls.append(arguments) or region(*arguments)):
-        for _ in shardforge.loader(url, 1):  # Single samples are decoded through `region`, and get the same draws.
+        for _ in shardforge.loader(url, 64, collate=list):  # Such samples get the same draws, and go through `region`.
             pass
 
     def replay(start: int) -> int:

@@ -1,6 +1,7 @@
 """The stored images of a whole batch as one view, rendered several to a call so that Python hardly runs."""
 
-from itertools import pairwise
+from bisect import bisect_left
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,13 +12,13 @@ from shardforge.imaging.resample import Source, plan, resample
 from shardforge.imaging.stored import Codec, StoredImage, check_ppms
 from shardforge.imaging.view import ImageView, Size
 
-# A part's bytes and pixels should still be in the processor's cache when they are used.
-_PART_BYTES = 3 << 20
+# Python runs several times slower after a kernel has swept the processor's caches, so it should have few turns.
+_PART_BYTES = 12 << 20
 _ALIGNMENT = 64
 
 
 class NeedsPixels(Exception):
-    """The steps cannot be folded into one resampling for all of these images."""
+    """The steps cannot be folded into one resampling, to one size, for all of these images."""
 
 
 class ManyViews(ImageView):
@@ -51,56 +52,77 @@ class Files(NamedTuple):
     offset: int
 
 
-class Rendering:
-    """How the images get from their stored bytes into a batch. Each of `parts` may be done in a thread of its own.
+class Part(NamedTuple):
+    """Some `images` of one batch, at `places` in it, that one thread takes from their records to the batch."""
 
-    The caller copies each of the part's records to its place in `starts`, in the part's `memory`.
-    """
+    images: slice
+    places: slice
+    size: int
+    seekable: np.ndarray
+    uncompressed: np.ndarray
+    others: list[list[int]]
 
-    def __init__(self, views: ManyViews, stored: Files) -> None:
-        x, y, radius = views._x, views._y, views._radius
-        codecs, widths, heights, lengths, room, offset = stored
-        (left, right), (top, bottom) = x.reach(radius), y.reach(radius)
-        is_seekable, is_ppm = codecs == Codec.SEEKABLE_JPEG, codecs == Codec.PPM
-        is_cut = is_seekable & (x.count > 0) & (y.count > 0)
-        size: tuple[Any, Any] = (
-            np.where(is_seekable, (right - left) * is_cut, widths),
-            np.where(is_seekable, bottom - top, heights),
-        )
-        room = room + -room % _ALIGNMENT
-        needs = room + 3 * size[0] * size[1] * ~is_ppm
+    def memory(self) -> np.ndarray:
+        return scratch((self.size,), np.uint8)
 
-        before = np.cumsum(needs) - needs
-        firsts = np.unique(before // _PART_BYTES, return_index=True)[1].tolist()
-        self.parts = [slice(*bounds) for bounds in pairwise([*firsts, len(needs)])]
-        self.starts = before - before[np.searchsorted(before, before // _PART_BYTES * _PART_BYTES)]
-        self._ends = self.starts + needs
-
-        files = self.starts + offset
-        pixels: Any = np.where(is_ppm, files + lengths - 3 * widths * heights, self.starts + room)
-        self._regions = seekable.regions(files, files + lengths, widths, heights, (left, top, right, bottom), pixels)
-        self._plans = plan(Source(pixels, *size, left * is_seekable, top * is_seekable), x, y)
-        self._is_cut, self._is_whole, self._codecs, self._views = is_cut, ~(is_seekable | is_ppm), codecs, views
-
-    def memory(self, part: slice) -> np.ndarray:
-        return scratch((int(self._ends[part.stop - 1]),), np.uint8)
-
-    def decode(self, part: slice, memory: np.ndarray) -> None:
-        """Raises a ValueError if a file is not what its fields say."""
-        regions, codecs = self._regions[part], self._codecs[part]
-        if (is_cut := self._is_cut[part]).any():
-            seekable.decode_regions(memory, regions[is_cut], memory)
-        if is_cut.all():
-            return
-        for start, stop, width, height, *_, at, codec in np.column_stack((regions, codecs))[
-            self._is_whole[part]
-        ].tolist():
+    def decode(self, memory: np.ndarray) -> None:
+        """The records must be in `memory`. Raises a ValueError if a file is not what its fields say."""
+        if len(self.seekable):
+            seekable.decode_regions(memory, self.seekable, memory)
+        if len(self.uncompressed):
+            check_ppms(memory, *self.uncompressed[:, :4].T)
+        for start, stop, width, height, *_, at, codec in self.others:
             pixels, _ = StoredImage(memory.data[start:stop], codec, width, height).region(0, 0, width, height)
             memory[at : at + pixels.size] = pixels.reshape(-1)
-        if len(ppms := regions[codecs == Codec.PPM]):
-            check_ppms(memory, *ppms[:, :4].T)
 
-    def render(self, part: slice, memory: np.ndarray, out: np.ndarray) -> None:
-        """Write a decoded part into its place in `out`, which is as `resample` takes it."""
-        views = self._views
-        resample(memory, self._plans[part], views._radius, views._fill, out[part], views.scaling)
+
+class Rendering:
+    """How the images of some batches get from their stored bytes into those. `parts` has a list for each batch.
+
+    The caller copies each of a part's records to its place in `starts`, in the part's memory.
+    """
+
+    def __init__(self, views: ManyViews, files: Files, batch_sizes: list[int]) -> None:
+        if any(np.ptp(side) for side in views.size):
+            raise NeedsPixels
+        self.size, self.scaling = Size(*(int(np.max(side)) for side in views.size)), views.scaling
+        self._radius, self._fill, x, y = views._radius, views._fill, views._x, views._y
+        codecs, widths, heights, lengths, record_bytes, offset = files
+        (left, right), (top, bottom) = x.reach(self._radius), y.reach(self._radius)
+        is_seekable, is_ppm = codecs == Codec.SEEKABLE_JPEG, codecs == Codec.PPM
+        is_cut = is_seekable & (x.count > 0) & (y.count > 0)
+        width: Any = np.where(is_seekable, (right - left) * is_cut, widths)
+        height: Any = np.where(is_seekable, bottom - top, heights)
+
+        room = record_bytes + -record_bytes % _ALIGNMENT
+        needs = room + 3 * width * height * ~is_ppm
+        bounds = _part_bounds(ends := np.cumsum(needs), batch_sizes)
+        firsts = [first for batch in bounds for first in batch[:-1]]
+        ends -= np.repeat((ends - needs)[firsts], np.diff([*firsts, len(needs)]))
+        self.starts = ends - needs
+
+        file_at = self.starts + offset
+        pixels_at: Any = np.where(is_ppm, file_at + lengths - 3 * widths * heights, self.starts + room)
+        self._plans = plan(Source(pixels_at, width, height, left * is_seekable, top * is_seekable), x, y)
+        regions = seekable.regions(file_at, file_at + lengths, widths, heights, (left, top, right, bottom), pixels_at)
+        others, is_other = np.column_stack((regions, codecs)), ~(is_seekable | is_ppm)
+
+        def part(first: int, stop: int, batch_start: int) -> Part:
+            own, places = slice(first, stop), slice(first - batch_start, stop - batch_start)
+            chosen = regions[own][is_cut[own]], regions[own][is_ppm[own]], others[own][is_other[own]].tolist()
+            return Part(own, places, int(ends[stop - 1]), *chosen)
+
+        self.parts = [[part(first, stop, batch[0]) for first, stop in pairwise(batch)] for batch in bounds]
+
+    def render(self, part: Part, memory: np.ndarray, out: np.ndarray) -> None:
+        """Write a decoded part into its batch, which is as `resample` takes it."""
+        resample(memory, self._plans[part.images], self._radius, self._fill, out[part.places], self.scaling)
+
+
+def _part_bounds(ends: np.ndarray, batch_sizes: list[int]) -> list[list[int]]:
+    """Cut each batch into parts that need about equal memory. `ends` is the running total of that."""
+    totals, bounds = [0, *ends.tolist()], []
+    for first, stop in pairwise(accumulate(batch_sizes, initial=0)):
+        count = -(-(size := totals[stop] - totals[first]) // _PART_BYTES)
+        bounds.append(sorted({bisect_left(totals, totals[first] + size * n // count) for n in range(count + 1)}))
+    return bounds

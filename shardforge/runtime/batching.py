@@ -37,7 +37,7 @@ class Batcher:
         collate, stack = self.collate, Stacker(self.image_format, partial(self.transfer.allocate, self.buffers))
         if not isinstance(collate, Collate):
             batch = collate((yield (lambda position: make(position, None)), positions))
-        elif not (batch := make_whole and (yield from make_whole(positions, stack))):
+        elif not (batch := make_whole and (yield from make_whole(stack))):
             batch = collate.assemble((yield (lambda position: make(position, self.buffers)), positions), stack)
             yield operator.call, stack.renders
         if self.marks_valid:

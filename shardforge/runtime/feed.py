@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import tee
+from itertools import repeat, tee
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -26,14 +26,14 @@ from shardforge.shards.reader import ShardReader
 class Step(NamedTuple):
     """`make(position, buffers)` returns an item. Positions from `end` on are padding.
 
-    `make_whole(positions, stack)` is a quicker way to the batch, whose result is None if it does not apply after all.
+    `make_whole(stack)` is a quicker way to the batch, whose result is None if it does not apply after all.
     """
 
     make: Callable[[int, BufferPool | None], Any]
     positions: range
     end: int
     after: Progress
-    make_whole: Callable[[range, Stacker], Job] | None = None
+    make_whole: Callable[[Stacker], Job] | None = None
 
 
 @dataclass
@@ -106,7 +106,7 @@ class ShardFeed(Feed):
 
     @property
     def items_per_call(self) -> int:
-        return 8 if self.whole_batches else 1
+        return 24 if self.whole_batches else 1
 
     def steps(self, start: Progress, world: World, in_flight: int, cleanup: ExitStack) -> Iterator[Step]:
         options, items, layout = self.options, self.items, self.items.layout
@@ -127,15 +127,6 @@ class ShardFeed(Feed):
             neighbours, index = order.neighbourhood(position % count)
             return items.make(int(neighbours[index]), neighbours, seed, epoch, buffers)
 
-        whole_batches = self.whole_batches
-
-        def make_whole(positions: range, stack: Stacker) -> Job:
-            nonlocal whole_batches
-            batch = whole_batches and (yield from whole_batches.job(order.items(positions), seed, epoch, stack))
-            if not batch:  # The next batch is unlikely to be different.
-                whole_batches = None
-            return batch
-
         def reads(step: Step) -> list[int]:
             if self.whole_batches:
                 return order.items(step.positions).tolist()
@@ -145,11 +136,11 @@ class ShardFeed(Feed):
                 numbers += items.reads(int(neighbours[index]), neighbours, seed, epoch)
             return numbers
 
-        def step(number: int) -> Step:
-            after = progress_after(number, schedule, world.rank, start)
-            return Step(make, schedule.positions(number, world.rank), count, after, make_whole)
-
-        steps = map(step, range(schedule.steps_of(world.rank)))
+        numbers = range(schedule.steps_of(world.rank))
+        batches, again = tee(schedule.positions(number, world.rank) for number in numbers)
+        afters = (progress_after(number, schedule, world.rank, start) for number in numbers)
+        wholes = self.whole_batches.jobs(order, again, seed, epoch) if self.whole_batches else (None for _ in again)
+        steps = map(Step, repeat(make), batches, repeat(count), afters, wholes)
         if not self.reader.is_far:
             return steps
         now, later = tee(steps)

@@ -6,21 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from shardforge.errors import LoaderError, ShardError
-from shardforge.imaging.numbers import table
 from shardforge.imaging.stored import StoredImage
 from shardforge.shards import safe_pickle
 from shardforge.shards.clock import TimedImage, spent
 from shardforge.shards.description import Description
 from shardforge.shards.fetching import Fetcher, Span
-from shardforge.shards.gathering import gather
 from shardforge.shards.index import BLOCK, ShardIndex, damaged, gather_rows, padded
-from shardforge.shards.labelled import keys_and_labels
 from shardforge.shards.listing import Listing, find_parts
 from shardforge.storage.cache import Cache, Content
 from shardforge.storage.reading import Storage, Urls
@@ -33,15 +30,6 @@ T = TypeVar("T")
 _MAX_CACHED_INDEXES = 2048
 # A little over a block of the shuffled order, so that each block is one request.
 _SPAN_BYTES = 5 << 18
-
-
-class Records(NamedTuple):
-    """Samples by number, with their shards, their index rows, and the bytes that their checksums cover."""
-
-    numbers: np.ndarray
-    urls: list[str]
-    rows: np.ndarray
-    lengths: np.ndarray
 
 
 class ShardReader:
@@ -127,7 +115,7 @@ class ShardReader:
         started = perf_counter()
         shard, row = self.locate(number)
         if span is None and self.is_far:
-            span = self._span_with(number)
+            span = self.span_with(number)
         index = self.index(shard) if span is None else span.rows
         offset, checksum, image_bytes, pickle_bytes, width, height, codec, _ = index.row(row)
         pickle_at = 2 * BLOCK + padded(image_bytes)
@@ -146,32 +134,9 @@ class ShardReader:
         spent.reading += perf_counter() - started
         return sample, image
 
-    def _span_with(self, number: int) -> Span:
+    def span_with(self, number: int) -> Span:
+        """Return bytes that hold this sample, from those read ahead if they do."""
         return ((planned := self.planned) and planned(number)) or self.fetch(range(number, number + 1))
-
-    def read_labelled(
-        self, records: Records, part: slice, memory: np.ndarray, starts: np.ndarray
-    ) -> tuple[list[str], list[int]] | None:
-        """Copy some of `records` to `starts` in `memory`, and return their keys and labels.
-
-        Return None if any is damaged or holds more than that. `read` says what is wrong, if anything is.
-        """
-        started, rows, lengths, data = perf_counter(), records.rows[part], records.lengths[part], memory.data
-        if self.is_far:
-            columns = records.numbers[part], rows["offset"], lengths, starts
-            for number, offset, length, start in zip(*(column.tolist() for column in columns)):
-                span = self._span_with(number)
-                data[start : start + length] = span.data[offset - span.offset :][:length]
-        else:
-            files = list(map(self.fetcher.storage.open_local, records.urls[part]))
-            reads = table((lengths, rows["offset"], [file.descriptor for file in files], starts), np.int64)
-            if not gather.call(reads, memory):
-                return None
-        ends = starts + lengths
-        checksums = [xxh3_64_intdigest(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist())]
-        found = keys_and_labels(data, (ends - rows["pickle_bytes"]).tolist(), ends.tolist())
-        spent.reading += perf_counter() - started
-        return found if checksums == rows["checksum"].tolist() else None
 
     def _key(self, shard: int, row: int) -> str:
         """Reading the index again raises the better error if the whole shard has been replaced."""
@@ -190,18 +155,16 @@ class ShardReader:
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """Return these samples' index rows, which hold their `width`, `height` and `label`."""
-        return self.records(numbers, self._map).rows
+        return gather_rows(*self.locate_all(numbers))
 
-    def records(self, numbers: np.ndarray, mapper: Callable[..., Iterator[ShardIndex]] = map) -> Records:
-        """Look these samples up. `mapper` may fetch their shards' indexes in parallel."""
-        shard_array = np.searchsorted(self._start_array, numbers, "right") - 1
-        shards, places = shard_array.tolist(), (numbers - self._start_array[shard_array]).tolist()
-        distinct = list(set(shards))
-        indexes = list(map(dict(zip(distinct, mapper(self.index, distinct), strict=True)).__getitem__, shards))
-        rows = gather_rows(indexes, places)
-        image_bytes: Any = rows["image_bytes"].astype(np.int64)
-        lengths = 2 * BLOCK + padded(image_bytes) + rows["pickle_bytes"]
-        return Records(numbers, [index.url for index in indexes], rows, lengths)
+    def locate_all(self, numbers: np.ndarray) -> tuple[list[ShardIndex], list[int]]:
+        """Return the index of each sample's shard, and its row there."""
+        shards = np.searchsorted(self._start_array, numbers, "right") - 1
+        distinct = set(shards.tolist())
+        absent = [shard for shard in distinct if self.is_far and not self.fetcher.holds_rows(self.shards[shard])]
+        indexes = dict(zip(absent, self._map(self.index, absent), strict=True)) if absent else {}
+        indexes |= {shard: self.index(shard) for shard in distinct.difference(absent)}
+        return list(map(indexes.__getitem__, shards.tolist())), (numbers - self._start_array[shards]).tolist()
 
     @cached_property
     def _start_array(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from shardforge.storage.urls import Urls, is_remote
 __all__ = ["Storage", "Urls", "Version"]
 
 # Well under the usual limits on open files: 256 on macOS and 1,024 on Linux.
-_MAX_OPEN_FILES = 128
+MAX_OPEN_FILES = 128
 
 
 class Version(NamedTuple):
@@ -31,7 +31,7 @@ class Storage:
         self._options = options
         self.remote = Remote(options)
         self.fetched_bytes = 0
-        self.open_local = lru_cache(_MAX_OPEN_FILES)(_OpenFile)
+        self.open_local = lru_cache(MAX_OPEN_FILES)(_OpenFile)
 
     def expand(self, urls: Urls) -> list[str]:
         """Return the absolute paths and URLs that names, globs and brace patterns stand for."""
