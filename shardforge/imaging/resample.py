@@ -171,10 +171,11 @@ def _resample_strip(
 
 
 @leaf
-def _paint(out: np.ndarray, start: int, stop: int, colour: Any, form: Any) -> None:
+def _paint(out: np.ndarray, start: int, stop: int, end: int, colour: Any, form: Any) -> None:
+    """Whole vectors are quicker, so this also paints up to 15 more pixels before `end`, for later steps to cover."""
     channels = (splat(colour[0]), splat(colour[1]), splat(colour[2]))
     for pixel in range(start, stop, LANES):
-        store_pixels(out, pixel, stop - pixel, channels, form)
+        store_pixels(out, pixel, end - pixel, channels, form)
 
 
 @leaf
@@ -185,12 +186,14 @@ def _paint_surroundings(out: np.ndarray, width: int, height: int, x: Any, y: Any
     black, zero = (np.int64(0), np.int64(0), np.int64(0)), np.float32(0)
     blank = (form[0], form[1], form[2], (zero, zero, zero))
     for row in range(height if count < width or rows < height else 0):
-        at = row * width
-        if row < canvas_height:
-            covered = top <= row < top + rows
-            _paint(out, at, at + (left if covered else canvas_width), fill, form)
-            _paint(out, at + (left + count if covered else canvas_width), at + canvas_width, fill, form)
-        _paint(out, at + (canvas_width if row < canvas_height else 0), at + width, black, blank)
+        at, filled = row * width, canvas_width if row < canvas_height else 0
+        first, stop = (left, left + count) if top <= row < top + rows else (filled, filled)
+        if first:
+            _paint(out, at, at + first, width * height, fill, form)
+        if stop < filled:
+            _paint(out, at + stop, at + filled, width * height, fill, form)
+        if filled < width:
+            _paint(out, at + filled, at + width, width * height, black, blank)
 
 
 @leaf
@@ -235,8 +238,9 @@ def _resample(
         if is_unscaled and 0 <= source_x <= source_width - count and 0 <= source_y <= source_height - rows:
             for row in range(rows):
                 at = (source_y + (rows - 1 - row if flip_y else row)) * source_width + source_x
-                for column in range(0, count, LANES):
-                    number = min(count - column, LANES)
+                for first in range(0, count, LANES):
+                    column = max(min(first, count - LANES), 0)  # Overlapping is quicker than a part of a vector.
+                    number = min(count, LANES)
                     pixel = at + (count - column - number if flip_x else column)
                     pixels = load_pixels(memory, source_at + 3 * pixel, number)
                     if flip_x:

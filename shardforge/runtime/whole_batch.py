@@ -31,7 +31,7 @@ from shardforge.transforms.many import StepsForMany
 from shardforge.transforms.rng import ManyRngs
 
 # A draw takes some hundreds of NumPy calls, however few its images are.
-_SAMPLES_PER_DRAW = 512
+_SAMPLES_PER_DRAW = 2048
 # The index alone is not trusted with the memory for a larger image.
 _MAX_PIXELS = 1 << 26
 
@@ -52,7 +52,9 @@ class WholeBatches:
     def jobs(self, order: Order, batches: Iterator[range], seed: int, epoch: int) -> Iterator[Callable[[Stacker], Job]]:
         """Yield for each batch's positions a job whose result is that batch, or None if it must go sample by sample."""
         gave_up = threading.Event()  # After one such batch, the next is unlikely to be different.
-        while group := list(islice(batches, self.batches_per_draw)):
+        count = 1  # The first batch should not wait for the indexes that later ones need.
+        while group := list(islice(batches, count)):
+            count = min(4 * count, self.batches_per_draw)
             draw = _SharedDraw(partial(self._draw, order, group, seed, epoch), gave_up)
             yield from (partial(draw.job, number) for number in range(len(group)))
 
