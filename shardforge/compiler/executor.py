@@ -1,10 +1,13 @@
 """Running a job over a split's entries."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from itertools import islice
 from typing import Protocol, TypeVar
+
+import numpy as np
 
 from shardforge.errors import BuildError
 from shardforge.storage.threads import Pool
@@ -12,7 +15,10 @@ from shardforge.storage.threads import Pool
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WAITING_PER_WORKER = 8
+_WAITING_PER_WORKER = 4
+# Large images are slow, so this also keeps few of them in memory.
+_TASK_SECONDS, _LARGEST_TASK = 0.025, 32
+_KEPT_BY_MALLOC = 60 << 20
 _POLL_SECONDS = 0.5
 
 
@@ -28,27 +34,34 @@ class ThreadExecutor:
         self._workers = workers
 
     def map(self, job: Callable[[T], R], inputs: Iterable[T]) -> Generator[R, None, None]:
-        pool = Pool(self._workers)
+        """A thread takes as many inputs at a time as make a short task. A job with `many` is given them together."""
+        # glibc hands freed memory back, to be faulted in again, beyond twice the largest block that it has seen freed.
+        np.empty(_KEPT_BY_MALLOC // 2, np.uint8)
+        pool, remaining, count = Pool(self._workers), iter(inputs), 1
+        waiting: deque[Future[tuple[list[R], float]]] = deque()
         try:
-            futures = (pool.submit(job, each) for each in inputs)
-            waiting = deque(islice(futures, self._workers * _WAITING_PER_WORKER))
-            while waiting:
-                waiting.extend(islice(futures, 1))
-                if not waiting[0].done():  # Waking for each result would take the GIL from the workers as often.
-                    _wait_for(waiting[len(waiting) // 2])
-                yield result_of(waiting.popleft())
+            while True:
+                while len(waiting) < self._workers * _WAITING_PER_WORKER and (task := list(islice(remaining, count))):
+                    waiting.append(pool.submit(_timed, job, task))
+                if not waiting:
+                    return
+                results, seconds = result_of(waiting.popleft())
+                count = max(min(int(len(results) * _TASK_SECONDS / seconds), 2 * count, _LARGEST_TASK), 1)
+                yield from results
         finally:
             pool.close()
 
 
+def _timed(job: Callable[[T], R], inputs: list[T]) -> tuple[list[R], float]:
+    started = time.perf_counter()
+    results = job.many(inputs) if hasattr(job, "many") else list(map(job, inputs))
+    return results, max(time.perf_counter() - started, 1e-9)
+
+
 def result_of(future: Future[R]) -> R:
-    _wait_for(future)
-    if isinstance(stop := future.exception(), SystemExit):  # In the main thread, it would pass for the build's own end.
-        raise BuildError(f"A worker was ended by {stop!r}. A step must return or raise.")
-    return future.result()
-
-
-def _wait_for(future: Future[R]) -> None:
     """Python does not see a Ctrl-C that comes just as a wait begins until that wait ends, so each is short."""
     while not future.done():
         wait([future], _POLL_SECONDS)
+    if isinstance(stop := future.exception(), SystemExit):  # In the main thread, it would pass for the build's own end.
+        raise BuildError(f"A worker was ended by {stop!r}. A step must return or raise.")
+    return future.result()

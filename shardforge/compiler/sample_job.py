@@ -4,6 +4,7 @@ import errno
 import os
 import traceback
 from collections import Counter
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,12 +57,30 @@ class SampleJob:
     inputs: Inputs
 
     def __call__(self, entry: Entry) -> Outcome:
+        return self.many([entry])[0]
+
+    def many(self, entries: list[Entry]) -> list[Outcome]:
+        """All go through a stage before any starts the next. Python is twice as slow just after a kernel has run."""
+        running, outcomes = dict(enumerate(map(self._stages, entries))), {}
+        while running:
+            for number, stages in list(running.items()):
+                try:
+                    next(stages)
+                except StopIteration as end:
+                    outcomes[number] = end.value
+                    del running[number]
+        return [outcomes[number] for number in range(len(entries))]
+
+    def _stages(self, entry: Entry) -> Generator[None, None, Outcome]:
         counts: Counter[str] = Counter()
         try:
             stamp = self.inputs.stamp(entry)
             data = entry.read()
             digest = self.inputs.digest(entry, data)
-            sample = self._compile(entry, Picture(data, by_libjpeg=self.store.format == "lossless"), counts)
+            yield
+            picture = Picture(data, by_libjpeg=self.store.format == "lossless")
+            yield
+            sample = yield from self._compile(entry, picture, counts)
         except Exception as error:
             if fault := _fault_of_the_machine(error):
                 problem = f"{type(fault).__name__}: {fault}".removesuffix(": ")
@@ -74,7 +93,9 @@ class SampleJob:
             return Outcome(None, {}, bad=BadSample(entry.key, kind, reason.removesuffix(".") + "."))
         return Outcome(sample, {reason: int(count) for reason, count in counts.items() if count > 0}, stamp, digest)
 
-    def _compile(self, entry: Entry, picture: Picture, counts: Counter[str]) -> PackedSample | None:
+    def _compile(
+        self, entry: Entry, picture: Picture, counts: Counter[str]
+    ) -> Generator[None, None, PackedSample | None]:
         sample = entry.sample(picture, self.labels, counts)
         size = sample.image.shape[:2]
         meta = {"key": entry.key, "ori_shape": size, "img_shape": size} | sample.metainfo
@@ -95,7 +116,10 @@ class SampleJob:
                 counts["instances dropped: removed by an offline transform"] += max(lost, 0)
         _compress_masks(fields)
         label, sampling = fields.get("gt_label"), fields.pop("sampling", None)
-        return pack_sample(fields, self._encode(pixels, picture, counts), _class_of(label), sampling)
+        yield
+        image = self._encode(pixels, picture, counts)
+        yield
+        return pack_sample(fields, image, _class_of(label), sampling)
 
     def _encode(self, pixels: np.ndarray, picture: Picture, counts: Counter[str]) -> StoredImage:
         if self.store.format == "jpeg":

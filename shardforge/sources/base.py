@@ -118,7 +118,7 @@ def read_file(path: str | Path, what: str, max_bytes: int = MAX_FILE_BYTES) -> b
 @contextmanager
 def open_file(path: str | Path, what: str, max_bytes: int) -> Iterator[BinaryIO]:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             if (size := os.fstat(file.fileno()).st_size) > max_bytes:
                 raise SourceError(f"The {what} {path} has {size:,} bytes, which is over the limit of {max_bytes:,}.")
             yield file

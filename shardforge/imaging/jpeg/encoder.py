@@ -8,14 +8,22 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from shardforge.imaging.jit import array_of, inlined, kernel, leaf
 from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, put_word, stuff
-from shardforge.imaging.jpeg.forward import NONZERO, RECIPROCAL_BITS, SLOTS, convert_row, find_symbols, subsample_row
+from shardforge.imaging.jpeg.forward import (
+    NONZERO,
+    NOTHING,
+    RECIPROCAL_BITS,
+    SLOTS,
+    convert_row,
+    find_symbols,
+    subsample_row,
+)
 from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES
 from shardforge.imaging.jpeg.layout import ACROSS, DOWN, POSITION_MASK, TABLES, seek_point
 from shardforge.imaging.lanes import LANES
 
-# A row of codes is indexed by zeros × 16 + bit length, for fewer than 48 zeros. An entry is the bits to write, with
-# room for the value, × 256 + their number. DC codes follow, by bit length.
-_DC = 48 * 16
+# A row of codes is indexed by zeros × 16 + bit length. An entry is the bits to write, with room for the value, × 256 +
+# their number. After 48 zeros or more, that number is too large to be written at once. DC codes follow, by bit length.
+_DC, _LONGEST_WORD = 64 * 16, 56
 _SIXTEEN_ZEROS, _END_OF_BLOCK = 0xF0, 0
 
 
@@ -25,10 +33,11 @@ def coding_tables(header: bytes, fields: np.ndarray) -> tuple[np.ndarray, np.nda
     for component, (dc_at, ac_at, steps_at) in enumerate(fields[TABLES:].reshape(3, 3).tolist()):
         ac = _code_words(header, ac_at)
         words = {_DC + symbol: word for symbol, word in _code_words(header, dc_at).items()}
-        for repeats in range(_DC // 256):
+        for repeats in range(3):
             words |= {256 * repeats + symbol: ac[_SIXTEEN_ZEROS] * repeats + word for symbol, word in ac.items()}
         for symbol, word in words.items():
             codes[component, symbol] = int(word, 2) << (symbol & 15) + 8 | len(word) + (symbol & 15)
+        codes[component, 3 * 256 : _DC] = 255
         divisors[component] = [(step, -(-(1 << RECIPROCAL_BITS) // step)) for step in header[steps_at : steps_at + 64]]
     return codes, divisors
 
@@ -42,11 +51,18 @@ def _code_words(header: bytes, at: int) -> dict[int, str]:
 
 
 @inlined
-def _put(stream: np.ndarray, bits: int, position: int, code: int, value: int) -> tuple[int, int]:
-    """Append a code and its value at a bit position. `bits` ends with the latest ones. Return both anew."""
-    bits, pending = bits << (code & 63) | code >> 8 | value, (position & 7) + (code & 255)
-    put_word(stream, position >> 3, bits << (-pending & 63))
-    return bits, position + (code & 255)
+def _put(stream: np.ndarray, bits: int, position: int, word: int, length: int) -> tuple[int, int]:
+    """Append a word at a bit position. `bits` ends with the latest ones. Return both anew."""
+    bits = bits << (length & 63) | word
+    put_word(stream, position >> 3, bits << (-(position & 7) - length & 63))
+    return bits, position + length
+
+
+@inlined
+def _coded(codes: np.ndarray, symbol: int) -> tuple[int, int]:
+    """A symbol's word and its length."""
+    code = codes[np.uintp(symbol & 0xFFFF)]
+    return code >> 8 | symbol >> 16, code & 255
 
 
 @leaf
@@ -59,29 +75,34 @@ def _write_row(
     for mcu in range(len(points)):
         points[mcu] = seek_point(position, levels)
         for block_row in range(down + 2):
-            row, component = np.uintp(block_row), np.uintp(max(block_row - down + 1, 0))
-            count = 1 if component else across
+            component = np.uintp(max(block_row - down + 1, 0))
+            own, table, count = symbols[np.uintp(block_row)], codes[component], 1 if component else across
             for column in range(mcu * count, (mcu + 1) * count):
                 start = (column & -LANES) * SLOTS + (column & LANES - 1)
                 nonzero = change = np.int64(0)
                 if component or (column < blocks[0] and block_row < blocks[1]):
-                    change = symbols[row, np.uintp(start)] - levels[component]
+                    change = own[np.uintp(start)] - levels[component]
                     levels[component] += change
-                    nonzero = np.int64(symbols[row, np.uintp(start + NONZERO * LANES)]) & 0xFFFFFFFF
-                    nonzero |= np.int64(symbols[row, np.uintp(start + (NONZERO + 1) * LANES)]) << 32
-                length, ends_early = 64 - leading_zeros(abs(change)), nonzero >= 0
-                value = (change + (change >> 63)) & (1 << length) - 1
-                bits, position = _put(stream, bits, position, codes[component, np.uintp(_DC + length)], value)
-                while nonzero:
-                    symbol = np.int64(symbols[row, np.uintp(start + trailing_zeros(nonzero) * LANES)])
+                    nonzero = np.int64(own[np.uintp(start + NONZERO * LANES)]) & 0xFFFFFFFF
+                    nonzero |= np.int64(own[np.uintp(start + (NONZERO + 1) * LANES)]) << 32
+                size, last = 64 - leading_zeros(abs(change)), _END_OF_BLOCK if nonzero >= 0 else NOTHING
+                value = (change + (change >> 63)) & (1 << size) - 1
+                word, length = _coded(table, _DC + size | value << 16)
+                bits, position = _put(stream, bits, position, word, length)
+                while nonzero:  # Two at a time. After an odd one, slot 64 stands in for the second.
+                    symbol = np.int64(own[np.uintp(start + trailing_zeros(nonzero) * LANES)])
                     nonzero &= nonzero - 1
-                    if symbol & 0xFFFF >= _DC:
-                        bits, position = _put(stream, bits, position, codes[component, _SIXTEEN_ZEROS], np.int64(0))
-                        symbol -= 256
-                    code = codes[component, np.uintp(symbol & 0xFFFF)]
-                    bits, position = _put(stream, bits, position, code, symbol >> 16)
-                code = codes[component, _END_OF_BLOCK] * ends_early
-                bits, position = _put(stream, bits, position, code, np.int64(0))
+                    word, length = _coded(table, symbol)
+                    next_word, more = _coded(table, np.int64(own[np.uintp(start + trailing_zeros(nonzero) * LANES)]))
+                    if length + more <= _LONGEST_WORD:
+                        word, length, nonzero = word << (more & 63) | next_word, length + more, nonzero & nonzero - 1
+                    elif length > _LONGEST_WORD:
+                        word, length = _coded(table, np.int64(_SIXTEEN_ZEROS))
+                        bits, position = _put(stream, bits, position, word, length)
+                        word, length = _coded(table, symbol - 256)
+                    bits, position = _put(stream, bits, position, word, length)
+                word, length = _coded(table, last)
+                bits, position = _put(stream, bits, position, word, length)
     return bits, position
 
 

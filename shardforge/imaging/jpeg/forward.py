@@ -9,8 +9,9 @@ from shardforge.imaging.jpeg.idct import CONSTANT_BITS, KEPT_BITS, ZIGZAG
 from shardforge.imaging.lanes import LANES, bit_lengths, load, load_pixels, load_word_pairs, splat, store
 
 # Symbols are kept as [group of 16 blocks, slot, block]. Slot 0 is the DC value. A later zigzag position holds the zeros
-# before it × 16 + its bit length, and from bit 16 up its bits. Two last slots have a bit for each that is not zero.
-SLOTS, NONZERO = 66, 64
+# before it × 16 + its bit length, and from bit 16 up its bits. Slot 64 is a symbol that takes no bits. The last two
+# have a bit for each position that is not zero.
+SLOTS, NONZERO, NOTHING = 67, 65, 16
 # Multiplying by a reciprocal with this many bits divides every coefficient exactly.
 RECIPROCAL_BITS = 19
 _BY_POSITION = np.argsort(ZIGZAG, axis=None)
@@ -107,6 +108,7 @@ def find_symbols(
         _transform(column, work, top, step, np.int64(CONSTANT_BITS + KEPT_BITS))
     store(work, 0, load(work, 0) - 64 * 128)  # Samples count from 128. Only the DC value shows that.
 
+    store(symbols, start + 64 * LANES, splat(NOTHING))
     zeros = splat(0)
     for half in range(2):
         nonzero = splat(0)
