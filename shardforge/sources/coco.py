@@ -1,5 +1,6 @@
 """COCO's JSON format: boxes, and optionally masks and keypoints."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ from shardforge.sources.coco_file import (
     Positions,
     is_empty,
     parse,
+    read,
     read_categories,
 )
 from shardforge.sources.coco_records import locates, owners_of, records, reduce_to_text
@@ -52,18 +54,18 @@ class Coco(Source):
 
     def scan(self, root: Path) -> Catalog:
         path = existing(root, self.annotations, "annotation file")
-        categories = read_categories(path, parse(path, Outline))
+        data = read(path)
+        categories = read_categories(path, parse(path, data, Outline))
         counts: Counter[str] = Counter()
-        entries = self._entries(root, path, categories, counts)
+        entries = _listed_at_once(self._entries(root, path, data, categories, counts))
         return Catalog([each["name"] for each in categories], entries, {}, {"categories": categories}, counts)
 
     def _entries(
-        self, root: Path, path: Path, categories: list[dict[str, Any]], counts: Counter[str]
+        self, root: Path, path: Path, data: memoryview, categories: list[dict[str, Any]], counts: Counter[str]
     ) -> Iterator[Entry]:
         folder = existing(root, self.images, "image folder")
-        content = parse(path, Content)
-        if read_categories(path, content) != categories:
-            raise SourceError(f"{path} changed while it was being read. Build again.")
+        content = parse(path, data, Content)
+        del data  # It is freed once the annotations no longer point into it.
         images, annotations = _distinct(content.images, counts), content.annotations or []
         rules, image_ids = self._rules(path, categories, annotations), [each.image_id for each in annotations]
         located = list(map(locates, annotations)) if self.drop_empty else None
@@ -127,6 +129,18 @@ class Coco(Source):
                 f"{path} marks every mask with iscrowd=1, as CVAT does, so they would be left out of training. Set "
                 "`crowd: keep` in the source to keep them as objects, or `crowd: ignore` if they are crowd regions."
             )
+
+
+def _listed_at_once(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Entries hold no cycles, but as they pile up the collector would search the whole process again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        listed = list(entries)
+    finally:
+        if was_enabled:
+            gc.enable()
+    yield from listed
 
 
 def _keypoint_names(category: dict[str, Any]) -> list[Any]:

@@ -56,10 +56,13 @@ class Content(Outline, kw_only=True):
     annotations: list[Annotation] | None = None
 
 
-def parse(path: Path, kind: type[T]) -> T:
-    """Return the parts of the file that `kind` names. The others are passed over without being built."""
+def read(path: Path) -> memoryview:
     with open_file(path, "annotation file", MAX_JSON_BYTES) as file:
-        data = np.fromfile(file, np.uint8).data  # NumPy asks for huge pages, which are far quicker to fill.
+        return np.fromfile(file, np.uint8).data  # NumPy asks for huge pages, which are far quicker to fill.
+
+
+def parse(path: Path, data: memoryview, kind: type[T]) -> T:
+    """Return the parts of the file that `kind` names. The others are passed over without being built."""
     try:
         try:
             start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0

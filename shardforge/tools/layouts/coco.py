@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardforge.errors import SourceError
-from shardforge.sources.coco_file import Content, is_empty, parse
+from shardforge.sources.coco_file import Content, is_empty, parse, read
 from shardforge.tools.layouts.base import Layout, Relative, places
 from shardforge.tools.layouts.split_names import by_split, split_in
 from shardforge.tools.layouts.tree import Tree, probes
@@ -43,7 +43,7 @@ def coco_layouts(tree: Tree) -> Iterator[Layout]:
 
 def _inspect(tree: Tree, path: Relative) -> _File | None:
     try:
-        content = parse(tree.root / path, Content)
+        content = parse(tree.root / path, read(tree.root / path), Content)
     except (SourceError, OSError) as error:
         if _LIKELY_NAME.search(path.name) or (split_in(Relative(path.name)) and "valid JSON" in str(error)):
             tree.pass_over(error)
