@@ -21,7 +21,7 @@ LAYERS = [
     {"imaging", "storage"},
     {"structures"},
     {"registry", "options", "cores", "yaml_reading"},
-    {"errors"},
+    {"collector", "errors"},
 ]
 
 

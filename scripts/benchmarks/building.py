@@ -1,23 +1,20 @@
 """Building work B's dataset. For the figures in the docs, pass --samples 20000."""
 
-import contextlib
-import io
+import importlib
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from torchvision.datasets import ImageFolder
-
 import shardforge
-from benchmarks.harness import Contenders, Setting, work
+from benchmarks.harness import Contenders, Setting, installed, work
 from benchmarks.linked_data import linked_imagenet
+from benchmarks.peers import ffcv
 
-MAX_SIDE, QUALITY = 500, 90
 SPLIT = {
     "source": {"type": "ImageFolder", "images": "train"},
-    "offline": [{"type": "LimitSize", "max_size": MAX_SIDE}],
-    "store": {"format": "jpeg", "quality": QUALITY},
+    "offline": [{"type": "LimitSize", "max_size": 500}],
+    "store": {"format": "jpeg", "quality": 90},
 }
 
 
@@ -25,12 +22,10 @@ SPLIT = {
 def first_build(setting: Setting) -> Contenders:
     """Write ImageNet as JPEG of quality 90, long side at most 500, flushed to disk"""
     root = linked_imagenet(setting)
-    contenders = {"shardforge": builder(setting, root, from_nothing=True)}
-    try:
-        contenders["FFCV DatasetWriter"] = ffcv_writer(setting, root)
-    except ImportError as error:
-        print(f"  FFCV is left out, since it cannot be imported: {error}")
-    return contenders
+    return {
+        "shardforge": builder(setting, root, from_nothing=True),
+        **installed("FFCV DatasetWriter", ffcv_writer, setting, root),
+    }
 
 
 @work("rebuild")
@@ -58,19 +53,12 @@ def builder(setting: Setting, root: Path, *, from_nothing: bool) -> Callable[[],
 
 def ffcv_writer(setting: Setting, root: Path) -> Callable[[], int]:
     """As FFCV's own ImageNet example writes it."""
-    from ffcv.fields import IntField, RGBImageField
-    from ffcv.writer import DatasetWriter
-
-    path = setting.scratch / "train.beton"
+    importlib.import_module("ffcv")
 
     def write() -> int:
-        path.unlink(missing_ok=True)
-        dataset = ImageFolder(root / "train")
-        fields = {"image": RGBImageField("jpg", max_resolution=MAX_SIDE, jpeg_quality=QUALITY), "label": IntField()}
-        with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar.
-            DatasetWriter(str(path), fields, num_workers=setting.workers).from_indexed_dataset(dataset)
-        with open(path, "r+b") as file:
+        with open(path := ffcv.write_as_jpeg(setting, root / "train"), "r+b") as file:
             os.fsync(file.fileno())
-        return len(dataset)
+        path.unlink()
+        return setting.samples
 
     return write

@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,8 @@ from benchmarks.linked_data import linked_imagenet
 TESTS = Path(__file__).parents[2] / "tests"
 DELAY_SECONDS = 0.05
 RANKS = 8
+# An epoch goes over the split this many times, so that it is longer than the shuffle's window, as real ones are.
+REPEATS = 5
 
 
 def _split(setting: Setting) -> Path:
@@ -28,14 +32,15 @@ def _split(setting: Setting) -> Path:
     return Path(build_train(setting, "imagenet.yaml", linked_imagenet(setting), overrides))
 
 
-def _serve(folder: Path) -> str:
+def _serve(folder: Path, delay: float = DELAY_SECONDS, core: int | None = None) -> str:
     """Return the URL of a server in a process of its own, which ends with this one."""
     sys.path.append(str(TESTS))
     from servers import loopback_environment
 
     os.environ.update(loopback_environment(folder.parent), no_proxy="127.0.0.1")
-    command = [sys.executable, TESTS / "web_server.py", folder, str(DELAY_SECONDS)]
-    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    command = [sys.executable, TESTS / "web_server.py", folder, str(delay)]
+    pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, preexec_fn=pin)
     atexit.register(server.communicate)
     return server.stdout.readline().strip()
 
@@ -63,10 +68,24 @@ def over_a_slow_network(setting: Setting) -> Contenders:
     images = stock.shuffle(1000).decode("pil").to_tuple("jpg;png;ppm").map_tuple(steps).batched(64)
     batches = DataLoader(images, None, num_workers=setting.workers, persistent_workers=True)
     return {
-        "shardforge, uncached": ours(setting, url, 64),
-        "shardforge, local files": ours(setting, str(split), 64),
-        "shardforge, warm cache": ours(setting, url, 64, cache_dir=cache),
+        "shardforge, uncached": ours(setting, [url] * REPEATS, 64),
+        "shardforge, local files": ours(setting, [str(split)] * REPEATS, 64),
+        "shardforge, warm cache": ours(setting, [url] * REPEATS, 64, cache_dir=cache),
         "webdataset + Pillow, same server": lambda: sum(len(batch[0].to(setting.device)) for batch in batches),
+    }
+
+
+@work("latency")
+def with_the_server_apart(setting: Setting) -> Contenders:
+    """The same, with the server on a core that the loader does not use; and what the delay alone costs"""
+    split, (servers, *loaders) = _split(setting), os.sched_getaffinity(0)
+    slow, quick = _serve(split, core=servers), _serve(split, 0, servers)
+    os.sched_setaffinity(0, loaders)
+    setting = replace(setting, workers=min(setting.workers, len(loaders)))
+    return {
+        "shardforge, 50 ms added": ours(setting, [slow] * REPEATS, 64),
+        "shardforge, no delay": ours(setting, [quick] * REPEATS, 64),
+        "shardforge, local files": ours(setting, [str(split)] * REPEATS, 64),
     }
 
 

@@ -40,9 +40,12 @@ def overheads(setting: Setting) -> Contenders:
     """Work A's start-up, memory and time under the GIL; and its rate beside one thread, and beside decoding alone"""
     root = linked_imagenet(setting)
     url = build_train(setting, "imagenet.yaml", root)
-    cold = os.environ | {"NUMBA_CACHE_DIR": str(setting.scratch / "kernels")}
-    first, *later = (float(subprocess.check_output(python(FIRST_BATCH, url), env=cold)) for _ in range(4))
-    print(f"  first batch: {first:.2f} s the first time ever, then {statistics.median(later):.2f} s")
+    caches = [os.environ | {"NUMBA_CACHE_DIR": str(setting.scratch / f"kernels{each}")} for each in range(3)]
+    first, later = (
+        statistics.median(float(subprocess.check_output(python(FIRST_BATCH, url), env=each)) for each in caches)
+        for _ in range(2)
+    )
+    print(f"  first batch: {first:.2f} s the first time ever, then {later:.2f} s")
     helps = [seconds([sys.executable, "-m", "shardforge", "--help"]) for _ in range(5)]
     print(f"  shardforge --help: {statistics.median(helps):.2f} s")
     peaks = [peak_megabytes(python(*each)) for each in ((OUR_EPOCH, url), (THEIR_EPOCH, root / "train"))]

@@ -14,6 +14,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from xxhash import xxh32_hexdigest
 
+from shardforge.collector import collector_paused
+
 _COMPILING = threading.Lock()
 
 
@@ -28,7 +30,7 @@ class _Kernel:
 
     @cached_property
     def call(self) -> Callable[..., Any]:
-        with _COMPILING:  # Threads that arrive together share one compilation.
+        with _COMPILING, collector_paused():  # Threads that arrive together share one compilation.
             return self._compiled
 
     @cached_property

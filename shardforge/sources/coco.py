@@ -1,6 +1,5 @@
 """COCO's JSON format: boxes, and optionally masks and keypoints."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_128_digest
 
+from shardforge.collector import collector_paused
 from shardforge.errors import ShardforgeError, SourceError
 from shardforge.options import options
 from shardforge.registry import SOURCES, register
@@ -132,14 +132,8 @@ class Coco(Source):
 
 
 def _listed_at_once(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Entries hold no cycles, but as they pile up the collector would search the whole process again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         listed = list(entries)
-    finally:
-        if was_enabled:
-            gc.enable()
     yield from listed
 
 
