@@ -14,10 +14,10 @@ from support import our_threads
 
 import shardforge
 from shardforge.cli import main
-from shardforge.compiler import executor
 from shardforge.compiler.output import Output
 from shardforge.errors import BuildError, ShardError
 from shardforge.shards.writer import ShardWriter
+from shardforge.storage import threads
 from shardforge.storage.folder import LocalFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -227,5 +227,5 @@ def test_ctrl_c_stops_a_build_whose_worker_is_stuck(project, tmp_path, monkeypat
 
     recipe = "{root: images, output: out, splits: {all: {source: {type: ImageFolder}, offline: [{type: Stuck}]}}}"
     (tmp_path / "recipe.yaml").write_text(recipe)
-    monkeypatch.setattr(executor, "SECONDS_TO_STOP", 0.1)
+    monkeypatch.setattr(threads, "SECONDS_TO_STOP", 0.1)
     assert in_child(interrupted) == 0

@@ -106,7 +106,7 @@ class ShardFeed(Feed):
 
     @property
     def items_per_call(self) -> int:
-        return 24 if self.whole_batches else 1
+        return min(24, self.batch_size) if self.whole_batches else 1
 
     def steps(self, start: Progress, world: World, in_flight: int, cleanup: ExitStack) -> Iterator[Step]:
         options, items, layout = self.options, self.items, self.items.layout

@@ -18,6 +18,11 @@ _AHEAD_BYTES, _AHEAD_SAMPLES = 128 << 20, 4096
 _KEPT_BYTES = 704 << 20
 
 
+def samples_ahead(reader: ShardReader) -> int:
+    """How many samples have been asked for, at least, before their steps start."""
+    return min(_AHEAD_BYTES * len(reader) // reader.size, _AHEAD_SAMPLES)
+
+
 @dataclass(slots=True)
 class _Request:
     numbers: range
@@ -34,7 +39,7 @@ class ReadAhead:
 
     def __init__(self, reader: ShardReader, reads: Iterator[list[int]], horizon: int, in_flight: int) -> None:
         self._reader, self._reads, self._horizon, self._in_flight = reader, reads, horizon, in_flight
-        self._ahead_samples = min(_AHEAD_BYTES * len(reader) // reader.size, _AHEAD_SAMPLES)
+        self._ahead_samples = samples_ahead(reader)
         self._known: dict[int, list[int]] = {}
         self._last_step: dict[int, int] = {}
         self._requests: dict[int, _Request] = {}

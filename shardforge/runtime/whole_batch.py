@@ -21,6 +21,7 @@ from shardforge.imaging.many import Files, NeedsPixels, Part, Rendering
 from shardforge.imaging.view import Size
 from shardforge.runtime.items import Items, Samples
 from shardforge.runtime.order import Order
+from shardforge.runtime.read_ahead import samples_ahead
 from shardforge.runtime.settings import Settings
 from shardforge.runtime.workers import Job
 from shardforge.shards.clock import spent
@@ -47,7 +48,9 @@ class WholeBatches:
         """Return None unless the loader's options allow it."""
         is_plain = type(items) is Samples and type(settings.collate) is Classification and settings.values.fuse
         steps = is_plain and os.name == "posix" and StepsForMany.of(settings.transforms)
-        return cls(reader, steps, max(_SAMPLES_PER_DRAW // batch_size, 1)) if steps else None
+        # A draw needs its samples' indexes, and only reading ahead fetches those in parallel.
+        samples = min(_SAMPLES_PER_DRAW, samples_ahead(reader)) if reader.is_far else _SAMPLES_PER_DRAW
+        return cls(reader, steps, max(samples // batch_size, 1)) if steps else None
 
     def jobs(self, order: Order, batches: Iterator[range], seed: int, epoch: int) -> Iterator[Callable[[Stacker], Job]]:
         """Yield for each batch's positions a job whose result is that batch, or None if it must go sample by sample."""
@@ -84,9 +87,13 @@ class _SharedDraw:
     def job(self, number: int, stack: Stacker) -> Job:
         with self._lock:
             if not (self._drawn or self._gave_up.is_set()):
-                self._drawn = self._draw()
-            if not self._drawn or self._gave_up.is_set():
-                return self._gave_up.set()
+                try:
+                    self._drawn = self._draw()
+                finally:
+                    if not self._drawn:
+                        self._gave_up.set()
+        if not self._drawn or self._gave_up.is_set():
+            return None
         samples, rendering = self._drawn
         parts = rendering.parts[number]
         images, out = stack.empty([rendering.size] * parts[-1].places.stop, [rendering.scaling])
@@ -105,6 +112,7 @@ class _SharedDraw:
 
         results: list[Any] = yield fill, parts
         if None in results:
-            return self._gave_up.set()
+            self._gave_up.set()
+            return None
         keys, labels = (list(chain.from_iterable(column)) for column in zip(*results))
         return labelled_batch(images, np.array(labels, np.int64)) | {"key": keys}

@@ -59,9 +59,6 @@ class Fetcher:
                 index = self._held[shard] = self.index(shard).without_columns(shard.description_bytes)
             return index
 
-    def holds_rows(self, shard: Shard) -> bool:
-        return shard in self._held
-
     def index(self, shard: Shard) -> ShardIndex:
         """Return a shard's whole index, checked against what the shard must be."""
         content = Content(shard.index_hash, shard.size)

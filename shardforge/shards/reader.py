@@ -155,15 +155,13 @@ class ShardReader:
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """Return these samples' index rows, which hold their `width`, `height` and `label`."""
-        return gather_rows(*self.locate_all(numbers))
+        return gather_rows(*self.locate_all(numbers, self._map))
 
-    def locate_all(self, numbers: np.ndarray) -> tuple[list[ShardIndex], list[int]]:
-        """Return the index of each sample's shard, and its row there."""
+    def locate_all(self, numbers: np.ndarray, mapper: Any = map) -> tuple[list[ShardIndex], list[int]]:
+        """Return the index of each sample's shard, and its row there. `mapper` may fetch the indexes in parallel."""
         shards = np.searchsorted(self._start_array, numbers, "right") - 1
-        distinct = set(shards.tolist())
-        absent = [shard for shard in distinct if self.is_far and not self.fetcher.holds_rows(self.shards[shard])]
-        indexes = dict(zip(absent, self._map(self.index, absent), strict=True)) if absent else {}
-        indexes |= {shard: self.index(shard) for shard in distinct.difference(absent)}
+        distinct = list(set(shards.tolist()))
+        indexes = dict(zip(distinct, mapper(self.index, distinct), strict=True))
         return list(map(indexes.__getitem__, shards.tolist())), (numbers - self._start_array[shards]).tolist()
 
     @cached_property
