@@ -8,7 +8,7 @@ from support import encoded, photo, pillow_pixels
 
 from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
-from shardforge.imaging.jpeg_segments import segments
+from shardforge.imaging.jpeg.segments import segments
 from shardforge.imaging.seekable import decode_ordinary, make_seekable
 from shardforge.imaging.stored import Codec, encode_jpeg, encode_lossless
 

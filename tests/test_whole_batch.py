@@ -13,8 +13,10 @@ from web_server import WebServer
 
 import shardforge
 from shardforge import transforms as T
+from shardforge.collate.images import ImageFormat
 from shardforge.errors import ShardError, TransformError
 from shardforge.imaging import many
+from shardforge.runtime import loader as runtime_loader
 from shardforge.runtime.whole_batch import WholeBatches
 from shardforge.shards import safe_pickle
 from shardforge.shards.labelled import keys_and_labels
@@ -98,7 +100,15 @@ def test_so_do_the_loaders_options(split, options, monkeypatch):
     check(split, True, transforms=[T.RandomResizedCrop(16), *FLIPS], **options)
 
 
-def test_so_do_remote_shards_that_were_resized_offline(images, tmp_path):
+def test_scaling_left_to_the_device_gives_the_same_floats(split, monkeypatch):
+    loader = shardforge.loader(split, 20, transforms=[T.RandomResizedCrop(16), T.Normalize()])
+    expected = list(loader)
+    loader.set_epoch(0)
+    monkeypatch.setattr(runtime_loader, "ImageFormat", lambda dtype, layout, _: ImageFormat(dtype, layout, True))
+    assert_same(list(loader), expected)
+
+
+def test_remote_shards_that_were_resized_offline_give_the_same_batches(images, tmp_path):
     with WebServer(built(images, tmp_path / "shards", offline=[T.Resize((20, 30)), T.CenterCrop(18)])) as server:
         check(server.url, True, transforms=[])
         check(server.url, True, transforms=FLIPS, cache_dir=tmp_path / "cache")

@@ -45,7 +45,8 @@ def build(recipe: str, splits: tuple[str, ...], **options: Any) -> None:
 
         summaries = run(recipe, split=splits or None, **options)
     except KeyboardInterrupt:
-        click.echo("\nInterrupted. Nothing is lost: run the same command to go on from the finished shards.", err=True)
+        command = "the same command without --fresh" if options["fresh"] else "the same command"
+        click.echo(f"\nInterrupted. Nothing is lost: run {command} to go on from the finished shards.", err=True)
         raise SystemExit(_INTERRUPTED) from None
     for summary in summaries.values():
         click.echo(summary)

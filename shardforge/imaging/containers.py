@@ -4,7 +4,7 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from shardforge.imaging import jpeg_segments
+from shardforge.imaging.jpeg import segments as jpeg_segments
 
 PNG_START = b"\x89PNG\r\n\x1a\n"
 _EXIF_TAG = b"Exif\0\0"

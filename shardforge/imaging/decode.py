@@ -14,7 +14,8 @@ import simplejpeg
 from PIL import ExifTags, Image
 
 from shardforge.errors import ImageError
-from shardforge.imaging import containers, jpeg_segments
+from shardforge.imaging import containers
+from shardforge.imaging.jpeg import segments as jpeg_segments
 from shardforge.imaging.seekable import decode_ordinary, make_seekable
 
 MAX_PIXELS = 500_000_000

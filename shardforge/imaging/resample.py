@@ -3,14 +3,14 @@
 The arithmetic is Pillow's (22-bit weights, columns first, rounding to 8 bits between the axes), so the pixels are too.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from shardforge.imaging.axis import Axis
-from shardforge.imaging.jit import array_of, kernel, leaf, subroutine
+from shardforge.imaging.filters import WEIGHT_BITS, find_taps
+from shardforge.imaging.jit import array_of, kernel, leaf
 from shardforge.imaging.lanes import (
     LANES,
     clamp_to_byte,
@@ -24,10 +24,7 @@ from shardforge.imaging.lanes import (
 )
 from shardforge.imaging.numbers import table
 
-# A filter goes by its radius in source pixels.
-FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
-_WEIGHT_BITS = 22
-_HALF = 1 << (_WEIGHT_BITS - 1)
+_HALF = 1 << (WEIGHT_BITS - 1)
 
 Colour = tuple[int, int, int]
 
@@ -76,58 +73,6 @@ def resample(
         raise ValueError(f"Cannot render the plans {plans.tolist()} from {len(memory)} bytes into {out.shape}.")
 
 
-@subroutine
-def _filter(radius: int, distance: float) -> float:
-    distance = abs(distance)
-    if distance >= radius:
-        return 0.0
-    if radius == 1:
-        return 1.0 - distance
-    if radius == 2:
-        if distance < 1.0:
-            return (1.5 * distance - 2.5) * distance * distance + 1
-        return (((distance - 5) * distance + 8) * distance - 4) * -0.5
-    angle = distance * math.pi
-    return 1.0 if distance == 0 else math.sin(angle) / angle * (math.sin(angle / 3) / (angle / 3))
-
-
-@subroutine
-def _taps(span: Any, axis: Any, radius: int, available: int) -> np.ndarray:
-    """One row for each output position, in source order: the first source index, the number of taps, their weights."""
-    start, step = span
-    count, _, low, high, origin, _, _ = axis
-    stretch = max(step, 1.0)
-    support = radius * stretch
-    # Counting from `low` repeats Pillow's rounding on a cropped image.
-    start, shift = start - low, low - origin
-    lowest, highest = max(0, -shift), min(high - low, available - shift)
-    most = int(2 * support) + 3
-    taps = np.empty((count, 2 + most), np.int32)
-    weights = np.empty(most)
-    nearest = start + step * 0.5
-    for position in range(count):
-        centre = start + (position + 0.5) * step
-        first = max(int(centre - support + 0.5), lowest)
-        number = min(int(centre + support + 0.5), highest) - first
-        total = 0.0
-        for tap in range(number):
-            weights[tap] = _filter(radius, (tap + first - centre + 0.5) * (1.0 / stretch))
-            total += weights[tap]
-        if total == 0:
-            first, number, weights[0], total = min(max(int(nearest), lowest), highest - 1), 1, 1.0, 1.0
-        nearest += step
-        while weights[number - 1] == 0:
-            number -= 1
-        skipped = 0
-        while weights[skipped] == 0 and step == 1:
-            skipped += 1
-        taps[position, 0], taps[position, 1] = first + skipped + shift, number - skipped
-        for tap in range(skipped, number):
-            weight = weights[tap] / total * (1 << _WEIGHT_BITS)
-            taps[position, 2 + tap - skipped] = int(weight - 0.5 if weight < 0 else weight + 0.5)
-    return taps
-
-
 @leaf
 def _resample_strip(
     source: Any, top: int, taps: np.ndarray, flipped: int, scratch: Any, ring: np.ndarray, slot: int
@@ -160,8 +105,8 @@ def _resample_strip(
                 green += load(columns, at + LANES) * weight
                 blue += load(columns, at + 2 * LANES) * weight
                 at += 3 * LANES
-            red, green = clamp_to_byte(red >> _WEIGHT_BITS), clamp_to_byte(green >> _WEIGHT_BITS)
-            store(tile, column * LANES, red | green << 8 | clamp_to_byte(blue >> _WEIGHT_BITS) << 16)
+            red, green = clamp_to_byte(red >> WEIGHT_BITS), clamp_to_byte(green >> WEIGHT_BITS)
+            store(tile, column * LANES, red | green << 8 | clamp_to_byte(blue >> WEIGHT_BITS) << 16)
         transpose(tile)
         for row in range(LANES):
             pixels, at = load(tile, row * LANES), (slot + row) * 3 * pitch + x
@@ -250,7 +195,7 @@ def _resample(
                     store_pixels(out, (top + row) * width + left + column, number, channels, form)
             continue
 
-        across, down = _taps(x_span, x, radius, source_width), _taps(y_span, y, radius, source_height)
+        across, down = find_taps(x_span, x, radius, source_width), find_taps(y_span, y, radius, source_height)
         used = across[count - 1, 0] + across.shape[1] - across[0, 0]
         scratch = tile, np.empty(((used + LANES) & -LANES, 3, LANES), np.uint8)
         # Rows pass through a ring just tall enough for one filter window, so they are still in the cache when used.
@@ -273,7 +218,7 @@ def _resample(
                     red += load(ring, at) * weight
                     green += load(ring, at + pitch) * weight
                     blue += load(ring, at + 2 * pitch) * weight
-                red, green = clamp_to_byte(red >> _WEIGHT_BITS), clamp_to_byte(green >> _WEIGHT_BITS)
-                channels = (red, green, clamp_to_byte(blue >> _WEIGHT_BITS))
+                red, green = clamp_to_byte(red >> WEIGHT_BITS), clamp_to_byte(green >> WEIGHT_BITS)
+                channels = (red, green, clamp_to_byte(blue >> WEIGHT_BITS))
                 store_pixels(out, start + column, count - column, channels, form)
     return True

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from shardforge.imaging import jpeg_segments
 from shardforge.imaging.jpeg import decoder, encoder
+from shardforge.imaging.jpeg import segments as jpeg_segments
 from shardforge.imaging.jpeg.bits import SLACK
 from shardforge.imaging.jpeg.layout import (
     ACROSS,
@@ -26,7 +26,7 @@ from shardforge.imaging.jpeg.layout import (
     stride_for,
 )
 from shardforge.imaging.jpeg.seeking import find_points
-from shardforge.imaging.jpeg_segments import END, Segment
+from shardforge.imaging.jpeg.segments import END, Segment
 from shardforge.imaging.numbers import table
 
 _FROM_FOOTER = np.empty(0, np.int64)

@@ -8,9 +8,10 @@ import numpy as np
 import simplejpeg
 
 from shardforge.errors import ImageError
-from shardforge.imaging import containers, jpeg_segments, seekable
+from shardforge.imaging import containers, seekable
 from shardforge.imaging.buffers import scratch
 from shardforge.imaging.decode import Picture
+from shardforge.imaging.jpeg import segments as jpeg_segments
 from shardforge.imaging.jpeg.layout import MAGIC
 
 MAX_JPEG_SIDE = 65500

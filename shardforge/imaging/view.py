@@ -8,8 +8,9 @@ from PIL import Image
 
 from shardforge.errors import TransformError
 from shardforge.imaging.axis import Axis
+from shardforge.imaging.filters import FILTER_RADII
 from shardforge.imaging.numbers import every, some
-from shardforge.imaging.resample import FILTER_RADII, Colour, Scaling, Source, plan, resample
+from shardforge.imaging.resample import Colour, Scaling, Source, plan, resample
 from shardforge.imaging.stored import StoredImage
 
 BLACK = (0, 0, 0)

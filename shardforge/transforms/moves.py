@@ -11,8 +11,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from shardforge.errors import TransformError
+from shardforge.imaging.filters import FILTER_RADII
 from shardforge.imaging.numbers import every, smaller, some
-from shardforge.imaging.resample import FILTER_RADII, Colour
+from shardforge.imaging.resample import Colour
 from shardforge.imaging.view import BLACK, ImageView, Size
 from shardforge.imaging.warp import Grid, Matrix, warp_image
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from shardforge.imaging import jpeg_segments as segments
 from shardforge.imaging.jit import inlined, leaf
+from shardforge.imaging.jpeg import segments
 
 # ACROSS and DOWN count the luma blocks in an MCU (minimum coded unit), which has one block of each chroma component.
 # TABLES is followed by three offsets for each component: of its DC, its AC and its quantisation table.
