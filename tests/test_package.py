@@ -81,3 +81,10 @@ def test_every_library_that_is_imported_up_front_is_declared():
     libraries = modules - sys.stdlib_module_names - {"shardforge"}
     assert "torch" in libraries
     assert [name for name in libraries if declared.isdisjoint(map(str.lower, providers[name]))] == []
+
+
+def test_cached_kernels_load_without_numbas_compiler(imagenet_shards):
+    next(iter(shardforge.loader(imagenet_shards / "train", 4)))
+    script = "import sys, shardforge; next(iter(shardforge.loader(sys.argv[1], 4))); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, imagenet_shards / "train"], text=True).split()
+    assert "numba" in modules and "numba.np.polynomial" not in modules and "scipy.linalg" not in modules

@@ -35,3 +35,11 @@ def test_threads_stand_down_for_a_slow_caller_and_return_for_a_waiting_one():
         assert max(take(30, slowly=False)) > 1
     finally:
         workers.close()
+
+
+def test_what_a_pass_opens_after_another_thread_has_closed_it_is_closed_too():
+    workers, closed = Workers(1, Stats()), []
+    workers.close()
+    workers.cleanup.callback(closed.append, "late")
+    workers.close()
+    assert closed == ["late"]

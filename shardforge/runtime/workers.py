@@ -92,7 +92,7 @@ class Workers:
 
     def close(self) -> None:
         """Stop after the calls in progress, and wait a little for the threads to end."""
-        if self._has_waited or self._process != os.getpid():  # A forked child has none of the threads.
+        if self._process != os.getpid():  # A forked child has none of the threads.
             return
         deadline = time.monotonic() + SECONDS_TO_STOP
         with interrupts_held():
@@ -101,8 +101,8 @@ class Workers:
                 self._tickets.clear()
                 self._has_work.notify_all()
             self._stop.set()
-            self.cleanup.close()
-            if may_wait():
+            self.cleanup.close()  # Every time: the pass may have opened more since another thread closed it.
+            if may_wait() and not self._has_waited:
                 for thread in filter(threading.Thread.is_alive, self._threads):
                     thread.join(max(deadline - time.monotonic(), 0))
                 self._has_waited = True

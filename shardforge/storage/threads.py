@@ -66,8 +66,7 @@ class Pool:
         """Cancel the calls that have not begun, and wait a little for the others."""
         with interrupts_held(), self._lock:
             self._stop.set()
-            for _ in self._threads:
-                self._calls.put(None)
+            self._calls.put(None)
         deadline = time.monotonic() + SECONDS_TO_STOP
         for thread in self._threads if may_wait() else ():
             thread.join(max(deadline - time.monotonic(), 0))
@@ -80,6 +79,7 @@ class Pool:
             except BaseException as error:
                 future.set_exception(error)
             del call, future, function, arguments  # An idle thread must not keep what it fetched in memory.
+        self._calls.put(None)  # For the next thread, even one that was starting as the collector closed the pool.
 
 
 def map_ahead(function: Callable[[Any], T], values: Iterable[Any]) -> Iterator[T]:
