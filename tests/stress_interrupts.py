@@ -29,7 +29,7 @@ _LOST = "lost"
 
 @contextmanager
 def _child(*arguments):
-    command = [sys.executable, *map(str, arguments)]
+    command = [sys.executable, "-X", "faulthandler", *map(str, arguments)]
     # A shell starts its background jobs with SIGINT ignored, and children would inherit that.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, 0, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
@@ -41,7 +41,8 @@ def _child(*arguments):
 
 
 def _line(child):
-    assert select.select([child.stdout], [], [], PATIENCE_SECONDS)[0], "The child hangs."
+    if not select.select([child.stdout], [], [], PATIENCE_SECONDS)[0]:
+        child.send_signal(signal.SIGABRT)  # It then prints where each thread is.
     line = child.stdout.readline()
     assert line, child.stderr.read().decode()
     return line.decode().strip()

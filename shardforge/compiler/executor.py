@@ -3,14 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, wait
 from itertools import islice
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from shardforge.errors import BuildError
-from shardforge.storage.threads import Pool
+from shardforge.storage.threads import Pending, Pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,7 +18,6 @@ _WAITING_PER_WORKER = 4
 # Large images are slow, so this also keeps few of them in memory.
 _TASK_SECONDS, _LARGEST_TASK = 0.025, 32
 _KEPT_BY_MALLOC = 60 << 20
-_POLL_SECONDS = 0.5
 
 
 class Executor(Protocol):
@@ -38,7 +36,7 @@ class ThreadExecutor:
         # glibc hands freed memory back, to be faulted in again, beyond twice the largest block that it has seen freed.
         np.empty(_KEPT_BY_MALLOC // 2, np.uint8)
         pool, remaining, count = Pool(self._workers), iter(inputs), 1
-        waiting: deque[Future[tuple[list[R], float]]] = deque()
+        waiting: deque[Pending[tuple[list[R], float]]] = deque()
         try:
             while True:
                 while len(waiting) < self._workers * _WAITING_PER_WORKER and (task := list(islice(remaining, count))):
@@ -58,10 +56,9 @@ def _timed(job: Callable[[T], R], inputs: list[T]) -> tuple[list[R], float]:
     return results, max(time.perf_counter() - started, 1e-9)
 
 
-def result_of(future: Future[R]) -> R:
-    """Python does not see a Ctrl-C that comes just as a wait begins until that wait ends, so each is short."""
-    while not future.done():
-        wait([future], _POLL_SECONDS)
-    if isinstance(stop := future.exception(), SystemExit):  # In the main thread, it would pass for the build's own end.
-        raise BuildError(f"A worker was ended by {stop!r}. A step must return or raise.")
-    return future.result()
+def result_of(call: Pending[R]) -> R:
+    call.wait()
+    try:
+        return call.result()
+    except SystemExit as stop:  # In the main thread, it would pass for the build's own end.
+        raise BuildError(f"A worker was ended by {stop!r}. A step must return or raise.") from None

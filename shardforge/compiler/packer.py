@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import Future, wait
 from typing import IO, Self
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from shardforge.compiler.reuse import Copier, Kept
 from shardforge.compiler.state import Note, Record, State
 from shardforge.shards.description import Description
 from shardforge.shards.writer import PackedSample, ShardWriter
-from shardforge.storage.threads import Pool
+from shardforge.storage.threads import Pending, Pool
 
 
 class Packer:
@@ -43,7 +42,7 @@ class Packer:
         self._draft: IO[bytes] | None = None
         self._dropped_noted = 0
         self._background = Pool(1)
-        self._storing: Future[None] | None = None
+        self._storing: Pending[None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +52,7 @@ class Packer:
             if self._draft:
                 self._output.folder.abandon(self._draft)
             if self._storing and kind is not KeyboardInterrupt:
-                wait([self._storing])
+                self._storing.wait()
         finally:
             self._background.close()
         if kind is None:

@@ -89,7 +89,7 @@ class Rendering:
         self._radius, self._fill, x, y = views._radius, views._fill, views._x, views._y
         codecs, widths, heights, lengths, record_bytes, offset = files
         (left, right), (top, bottom) = x.reach(self._radius), y.reach(self._radius)
-        is_seekable, is_ppm = codecs == Codec.SEEKABLE_JPEG, codecs == Codec.PPM
+        is_seekable, is_ppm = codecs == Codec.SEEKABLE_JPEG.value, codecs == Codec.PPM.value
         is_cut = is_seekable & (x.count > 0) & (y.count > 0)
         width: Any = np.where(is_seekable, (right - left) * is_cut, widths)
         height: Any = np.where(is_seekable, bottom - top, heights)

@@ -23,7 +23,7 @@ _POOLED_PIXELS = 1 << 20
 
 
 class Codec(IntEnum):
-    """The numbers are part of the shard format."""
+    """The numbers are part of the shard format. Compare arrays with `value`: NumPy probes an enum, and loses Ctrl-C."""
 
     SEEKABLE_JPEG = 0
     JPEG = 1

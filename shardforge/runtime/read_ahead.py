@@ -2,13 +2,12 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeVar
 
 from shardforge.shards.fetching import Span
 from shardforge.shards.reader import ShardReader
-from shardforge.storage.threads import Pool
+from shardforge.storage.threads import Pending, Pool
 
 T = TypeVar("T")
 
@@ -27,7 +26,7 @@ def samples_ahead(reader: ShardReader) -> int:
 class _Request:
     numbers: range
     size: int
-    span: Future[Span]
+    span: Pending[Span]
     promised_to: int = 0
 
 

@@ -155,7 +155,7 @@ def _are_possible(rows: np.ndarray) -> bool:
     """A batch is allocated by these sizes before any image is decoded."""
     codecs, pixels = rows["codec"], rows["width"].astype(np.uint64) * rows["height"]
     most = rows["image_bytes"].astype(np.uint64) * _MAX_PIXELS_PER_BYTE
-    most[(codecs == Codec.JPEG) & (most < MAX_PIXELS)] = MAX_PIXELS  # Arithmetic coding has no such bound.
+    most[(codecs == Codec.JPEG.value) & (most < MAX_PIXELS)] = MAX_PIXELS  # Arithmetic coding has no such bound.
     return bool(((codecs >= 0) & (codecs < len(Codec)) & (pixels > 0) & (pixels <= most)).all())
 
 

@@ -4,13 +4,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError
 from contextlib import closing
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from shardforge.storage.interrupts import interrupts_held
+from shardforge.storage.interrupts import POLL_SECONDS, interrupts_held
 
 T = TypeVar("T")
 
@@ -38,29 +38,63 @@ def may_wait() -> bool:
     return not isinstance(threading.current_thread(), OwnedThread)
 
 
+class Pending(Generic[T]):
+    """The result of a call in a `Pool`. Ctrl-C can leave a Future's lock held, and its thread waiting for ever."""
+
+    def __init__(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> None:
+        self._call: Any = function, arguments
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def run(self, is_cancelled: bool) -> None:
+        function, arguments = self._call
+        try:
+            if is_cancelled:
+                raise CancelledError
+            self._value = function(*arguments)
+        except BaseException as error:
+            self._error = error
+        self._call = None
+        self._running.release()
+
+    def wait(self) -> None:
+        while self._call:
+            if self._running.acquire(timeout=POLL_SECONDS):
+                self._running.release()
+
+    def result(self) -> T:
+        """Wait, and return what the call returned, or raise what it raised."""
+        self.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
 class Pool:
     """Runs calls in the order given. Unlike ThreadPoolExecutor, it holds up no exit for queued calls or retries."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
+        self._calls: SimpleQueue[Pending[Any] | None] = SimpleQueue()
         self._threads: list[OwnedThread] = []
         self._stop = threading.Event()
         self._lock = threading.RLock()
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        future: Future[T] = Future()
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Pending[T]:
+        call = Pending(function, arguments)
         with self._lock:
             if self._stop.is_set():
-                future.cancel()
-                return future
-            self._calls.put((future, function, arguments))
+                call.run(is_cancelled=True)
+                return call
+            self._calls.put(call)
             if len(self._threads) < self._size:
                 thread = OwnedThread(self._serve, f"shardforge-pool-{len(self._threads)}", self._stop)
                 with interrupts_held():
                     thread.start()
                     self._threads.append(thread)
-        return future
+        return call
 
     def close(self) -> None:
         """Cancel the calls that have not begun, and wait a little for the others."""
@@ -73,21 +107,17 @@ class Pool:
 
     def _serve(self) -> None:
         while call := self._calls.get():
-            future, function, arguments = call
-            try:
-                future.cancel() if self._stop.is_set() else future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
-            del call, future, function, arguments  # An idle thread must not keep what it fetched in memory.
+            call.run(self._stop.is_set())
+            del call  # An idle thread must not keep what it fetched in memory.
         self._calls.put(None)  # For the next thread, even one that was starting as the collector closed the pool.
 
 
 def map_ahead(function: Callable[[Any], T], values: Iterable[Any]) -> Iterator[T]:
     """Like `map`, with the next few calls already running."""
     with closing(Pool(_PARALLEL_REQUESTS)) as pool:
-        futures = (pool.submit(function, value) for value in values)
-        running = deque(islice(futures, _PARALLEL_REQUESTS))
+        calls = (pool.submit(function, value) for value in values)
+        running = deque(islice(calls, _PARALLEL_REQUESTS))
         while running:
             result = running.popleft().result()
-            running.extend(islice(futures, 1))
+            running.extend(islice(calls, 1))
             yield result

@@ -4,9 +4,14 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from shardforge.errors import TransformError
 from shardforge.options import options
 from shardforge.registry import register
 from shardforge.structures import BaseDataElement, DataSample, to_tensor
+
+
+class _NotNumeric(TransformError, TypeError):
+    pass
 
 
 @register
@@ -22,7 +27,10 @@ class ToTensor:
         converted: Any = copy.copy(data) if isinstance(data, DataSample) else dict(data)
         for key in data if self.keys is None else self.keys:
             value = data[key]
-            converted[key] = value.to_tensor() if isinstance(value, BaseDataElement) else to_tensor(value)
+            try:
+                converted[key] = value.to_tensor() if isinstance(value, BaseDataElement) else to_tensor(value)
+            except (TypeError, ValueError) as error:
+                raise _NotNumeric(f"ToTensor cannot convert {key!r}: {error} Give `keys` that leave it out.") from None
         return converted
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from shardforge.errors import ShardError
 from shardforge.shards.foreign import forwards, walk
 from shardforge.storage.reading import Storage, Version
 from shardforge.storage.streams import open_stream
-from shardforge.storage.threads import Pool, may_wait
+from shardforge.storage.threads import Pending, Pool, may_wait
 from shardforge.storage.urls import shown
 from shardforge.transforms.rng import Rng
 
@@ -62,7 +61,7 @@ class TarStreams:
     def _start(self, tar: Tar) -> Iterator[RawSample]:
         chunks = self._chunks(tar)
 
-        def samples(coming: Future[list[RawSample]]) -> Iterator[RawSample]:
+        def samples(coming: Pending[list[RawSample]]) -> Iterator[RawSample]:
             while chunk := coming.result():
                 coming = self._pool.submit(next, chunks, [])
                 yield from chunk
