@@ -6,8 +6,6 @@ from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from shardforge.errors import BuildError
 from shardforge.storage.threads import Pending, Pool
 
@@ -17,7 +15,6 @@ R = TypeVar("R")
 _WAITING_PER_WORKER = 4
 # Large images are slow, so this also keeps few of them in memory.
 _TASK_SECONDS, _LARGEST_TASK = 0.025, 32
-_KEPT_BY_MALLOC = 60 << 20
 
 
 class Executor(Protocol):
@@ -33,8 +30,6 @@ class ThreadExecutor:
 
     def map(self, job: Callable[[T], R], inputs: Iterable[T]) -> Generator[R, None, None]:
         """A thread takes as many inputs at a time as make a short task. A job with `many` is given them together."""
-        # glibc hands freed memory back, to be faulted in again, beyond twice the largest block that it has seen freed.
-        np.empty(_KEPT_BY_MALLOC // 2, np.uint8)
         pool, remaining, count = Pool(self._workers), iter(inputs), 1
         waiting: deque[Pending[tuple[list[R], float]]] = deque()
         try:

@@ -56,7 +56,7 @@ class _Lease:
 
 class _OwnedByThread(threading.local):
     def __init__(self) -> None:
-        self.buffers = BufferPool(spares_per_size=1)
+        self.buffers = BufferPool(spares_per_size=32)  # It never holds more than were once in use together.
 
 
 _own = _OwnedByThread()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
+from shardforge.imaging.buffers import scratch
 from shardforge.imaging.jpeg import decoder, encoder
 from shardforge.imaging.jpeg import segments as jpeg_segments
 from shardforge.imaging.jpeg.bits import SLACK
@@ -92,7 +93,7 @@ def decode_ordinary(data: bytes, header: list[Segment]) -> np.ndarray | None:
     if not data.endswith(END) or (fields := read_layout(header)) is None or not _has_sound_header(data):
         return None
     width, height = int(fields[WIDTH]), int(fields[HEIGHT])
-    files, pixels = np.frombuffer(data + bytes(SLACK), np.uint8), np.empty((height, width, 3), np.uint8)
+    files, pixels = np.frombuffer(data + bytes(SLACK), np.uint8), scratch((height, width, 3), np.uint8)
     whole = regions(0, len(files), width, height, (0, 0, width, height), 0)
     return pixels if decoder.decode.call(files, whole, pixels.reshape(-1), fields) else None
 
