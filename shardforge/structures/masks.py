@@ -57,14 +57,16 @@ class RunLengthMasks:
 
 
 def _runs(mask: np.ndarray, height: int, width: int, top: int, left: int) -> np.ndarray:
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    if not len(rows):
+    if not len(rows := mask.any(axis=1).nonzero()[0]):
         return np.array([height * width], np.uint32)
-    box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    framed = np.zeros((box.shape[1], box.shape[0] + 2), bool)
-    framed[:, 1:-1] = box.T
-    x, y = np.divmod(np.flatnonzero(framed[:, 1:] != framed[:, :-1]), box.shape[0] + 1)
-    # A run that ends at the foot of one column and one that starts at the head of the next are the same run.
-    edges, repeats = np.unique((x + left + columns[0]) * height + y + top + rows[0], return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    return np.diff(edges, prepend=0, append=height * width).astype(np.uint32)
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = band.any(axis=0).nonzero()[0]
+    framed = np.zeros((columns[-1] + 1 - columns[0], len(band) + 2), bool)
+    framed[:, 1:-1] = band[:, columns[0] : columns[-1] + 1].T
+    x, y = np.divmod((framed[:, 1:] != framed[:, :-1]).ravel().nonzero()[0], len(band) + 1)
+    edges = x * height + y + ((left + columns[0]) * height + top + rows[0])
+    if len(band) == height:  # A run that ends at the foot of one column and one at the head of the next are one run.
+        edges, repeats = np.unique(edges, return_counts=True)
+        edges = edges[repeats == 1]
+    bounds = np.concatenate(([0], edges[edges < height * width], [height * width]))
+    return (bounds[1:] - bounds[:-1]).astype(np.uint32)
