@@ -57,10 +57,10 @@ class RunLengthMasks:
 
 
 def _runs(mask: np.ndarray, height: int, width: int, top: int, left: int) -> np.ndarray:
-    if not len(rows := mask.any(axis=1).nonzero()[0]):
+    if not len(rows := np.nonzero(mask.any(axis=1))[0]):
         return np.array([height * width], np.uint32)
     band = mask[rows[0] : rows[-1] + 1]
-    columns = band.any(axis=0).nonzero()[0]
+    columns = np.nonzero(band.any(axis=0))[0]
     framed = np.zeros((columns[-1] + 1 - columns[0], len(band) + 2), bool)
     framed[:, 1:-1] = band[:, columns[0] : columns[-1] + 1].T
     x, y = np.divmod((framed[:, 1:] != framed[:, :-1]).ravel().nonzero()[0], len(band) + 1)
