@@ -15,6 +15,7 @@ from shardforge.compiler.inputs import Inputs
 from shardforge.compiler.readings import take_reading
 from shardforge.compiler.recipe import Split
 from shardforge.compiler.state import UNKNOWN, Reading
+from shardforge.registry import is_built_in
 from shardforge.transforms import Compose
 
 _READS = {"open", "os.listdir", "os.scandir"}
@@ -39,8 +40,8 @@ _watching = _Watching()
 
 def runs_other_code(steps: Compose) -> bool:
     """shardforge's own steps read no files."""
-    homes = {type(step).__module__ for step in steps.walk()}
-    return any(not home.startswith("shardforge.") or home.startswith(_CALL_OTHER_CODE) for home in homes)
+    kinds = {type(step) for step in steps.walk()}
+    return any(not is_built_in(kind) or kind.__module__.startswith(_CALL_OTHER_CODE) for kind in kinds)
 
 
 class StepReads:

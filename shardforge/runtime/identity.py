@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh32_hexdigest
 
+from shardforge.registry import is_built_in
 from shardforge.transforms.callables import UserStep
 from shardforge.transforms.compose import Compose
 
@@ -39,6 +40,6 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, Mapping):
         return sorted((str(name), _plain(each)) for name, each in value.items())
-    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("shardforge."):
+    if dataclasses.is_dataclass(value) and is_built_in(type(value)):
         return _name(value), [_plain(getattr(value, each.name)) for each in dataclasses.fields(value) if each.init]
     return _name(value)

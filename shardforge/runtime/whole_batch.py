@@ -1,4 +1,4 @@
-"""Classification batches made as a whole: one draw for hundreds of images, then a few calls that read and render them.
+"""Classification batches made as a whole: one draw for many images, then a few calls that read and render them.
 
 They are exactly the batches that going sample by sample gives. Whatever is unusual or wrong is left to that way.
 """
