@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
+from process_group import leave_group
 
 import shardforge
 from shardforge import transforms as T
@@ -37,8 +38,8 @@ def main(split, folder, fatal_step=None):
                 os.kill(os.getpid(), signal.SIGKILL)
             if rank == 0 and (step % 2 or step == 3 * len(loader)):
                 torch.save({"step": step} | {name: part.state_dict() for name, part in parts.items()}, checkpoint)
-    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    leave_group()

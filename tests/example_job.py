@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import torch
+from process_group import leave_group
 
 import shardforge
 
@@ -51,3 +52,4 @@ def main(name, shards, folder):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    leave_group()

@@ -7,6 +7,7 @@ torchrun --nproc-per-node 2 scripts/examples/train_ddp.py shards/imagenet runs [
 import os
 
 import torch
+import torch.distributed.nn  # If DDP imports this later, gloo's threads outlive the group, and can abort the exit.
 from common import parse_arguments, tiny_network
 
 import shardforge
