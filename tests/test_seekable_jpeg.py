@@ -10,7 +10,7 @@ from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.jpeg.segments import segments
 from shardforge.imaging.seekable import decode_ordinary, make_seekable
-from shardforge.imaging.stored import Codec, encode_jpeg, encode_lossless
+from shardforge.imaging.stored import Codec, encode_jpegs, encode_lossless
 
 SAMPLINGS = ["411", "420", "422", "440", "444"]
 
@@ -182,7 +182,11 @@ def test_a_scan_too_long_for_a_seek_table_is_stored_without_one():
 
 
 def decoded_in_one_pass(data):
-    return decode_ordinary(data, list(segments(data, header_only=True)))
+    return decode_ordinary([(data, list(segments(data, header_only=True)))])[0]
+
+
+def encode_jpeg(pixels, quality, subsampling):
+    return encode_jpegs([pixels], quality, subsampling)[0]
 
 
 def test_real_photos_decode_in_one_pass_and_encode_as_libjpeg_does(real_data):

@@ -15,7 +15,7 @@ from fuzzing.mutations import damaged, number, overwritten, put_number
 from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
 from shardforge.imaging.seekable import make_seekable
-from shardforge.imaging.stored import Codec, StoredImage, encode_jpeg, encode_lossless
+from shardforge.imaging.stored import Codec, StoredImage, encode_jpegs, encode_lossless
 
 _FOOTER_BYTES = 80
 _SEGMENT = re.compile(rb"\xff[\xc0-\xc4\xda\xdb\xdd\xe0-\xee]")
@@ -54,7 +54,7 @@ def _stored() -> list[StoredImage]:
 def warm_up() -> None:
     for image in _stored():
         image.region(0, 0, 1, 1)
-    encode_jpeg(_noise(8, 8), 90, "420")
+    encode_jpegs([_noise(8, 8)], 90, "420")
 
 
 def _with_changed_segment(rng: Random, data: bytes) -> bytes:
@@ -116,7 +116,7 @@ def _changed_source(rng: Random) -> bytes:
 
 def lossy_build(rng: Random, folder: Path) -> str:
     """Our own decoder accepts only what libjpeg does, with its pixels, and our encoder gives libjpeg's bytes."""
-    pixels = Picture(data := _changed_source(rng), by_libjpeg=False).pixels
+    pixels = Picture.quickly([data := _changed_source(rng)])[0].pixels
     try:
         assert np.array_equal(pixels, Picture(data).pixels)
     except ImageError as error:
@@ -125,7 +125,7 @@ def lossy_build(rng: Random, folder: Path) -> str:
     pixels = pixels[: rng.randint(1, min(height, 300)), : rng.randint(1, min(width, 300))]
     quality, subsampling = rng.randint(1, 100), rng.choice(["420", "422", "444"])
     Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=quality, subsampling=":".join(subsampling))
-    assert encode_jpeg(pixels, quality, subsampling).data == make_seekable(stream.getvalue())
+    assert encode_jpegs([pixels], quality, subsampling)[0].data == make_seekable(stream.getvalue())
     return f"decoded and encoded as by libjpeg, {subsampling}"
 
 

@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 _WAITING_PER_WORKER = 4
 # Large images are slow, so this also keeps few of them in memory.
-_TASK_SECONDS, _LARGEST_TASK = 0.025, 32
+_TASK_SECONDS, _LARGEST_TASK = 0.05, 64
 
 
 class Executor(Protocol):

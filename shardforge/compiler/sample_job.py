@@ -4,8 +4,8 @@ import errno
 import os
 import traceback
 from collections import Counter
-from collections.abc import Generator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +15,11 @@ from shardforge.compiler.bad_samples import BadSample
 from shardforge.compiler.inputs import Inputs
 from shardforge.compiler.libraries import is_users
 from shardforge.compiler.schema import Store
+from shardforge.compiler.stages import Stages, run_together
 from shardforge.compiler.state import UNKNOWN
 from shardforge.errors import BuildError, ImageError, MissingFileError, ShardforgeError, SourceError
 from shardforge.imaging.decode import Picture
-from shardforge.imaging.stored import Codec, StoredImage, encode_jpeg, encode_lossless
+from shardforge.imaging.stored import Codec, StoredImage, encode_jpegs, encode_lossless
 from shardforge.imaging.warp import IDENTITY
 from shardforge.shards.writer import PackedSample, pack_sample
 from shardforge.sources import Entry
@@ -60,26 +61,15 @@ class SampleJob:
         return self.many([entry])[0]
 
     def many(self, entries: list[Entry]) -> list[Outcome]:
-        """All go through a stage before any starts the next. Python is twice as slow just after a kernel has run."""
-        running, outcomes = dict(enumerate(map(self._stages, entries))), {}
-        while running:
-            for number, stages in list(running.items()):
-                try:
-                    next(stages)
-                except StopIteration as end:
-                    outcomes[number] = end.value
-                    del running[number]
-        return [outcomes[number] for number in range(len(entries))]
+        return run_together(list(map(self._stages, entries)))
 
-    def _stages(self, entry: Entry) -> Generator[None, None, Outcome]:
+    def _stages(self, entry: Entry) -> Stages[Outcome]:
         counts: Counter[str] = Counter()
         try:
             stamp = self.inputs.stamp(entry)
             data = entry.read()
             digest = self.inputs.digest(entry, data)
-            yield
-            picture = Picture(data, by_libjpeg=self.store.format == "lossless")
-            yield
+            picture = yield self._decode, data
             sample = yield from self._compile(entry, picture, counts)
         except Exception as error:
             if fault := _fault_of_the_machine(error):
@@ -93,9 +83,7 @@ class SampleJob:
             return Outcome(None, {}, bad=BadSample(entry.key, kind, reason.removesuffix(".") + "."))
         return Outcome(sample, {reason: int(count) for reason, count in counts.items() if count > 0}, stamp, digest)
 
-    def _compile(
-        self, entry: Entry, picture: Picture, counts: Counter[str]
-    ) -> Generator[None, None, PackedSample | None]:
+    def _compile(self, entry: Entry, picture: Picture, counts: Counter[str]) -> Stages[PackedSample | None]:
         sample = entry.sample(picture, self.labels, counts)
         size = sample.image.shape[:2]
         meta = {"key": entry.key, "ori_shape": size, "img_shape": size} | sample.metainfo
@@ -116,18 +104,18 @@ class SampleJob:
                 counts["instances dropped: removed by an offline transform"] += max(lost, 0)
         _compress_masks(fields)
         label, sampling = fields.get("gt_label"), fields.pop("sampling", None)
-        yield
-        image = self._encode(pixels, picture, counts)
-        yield
-        return pack_sample(fields, image, _class_of(label), sampling)
-
-    def _encode(self, pixels: np.ndarray, picture: Picture, counts: Counter[str]) -> StoredImage:
-        if self.store.format == "jpeg":
-            return encode_jpeg(pixels, self.store.quality, self.store.subsampling)
-        image = encode_lossless(pixels, picture)
+        image = yield self._encode, (pixels, picture)
         if image.codec == Codec.PPM:
             counts["images stored uncompressed, to stay lossless (`store: {format: jpeg}` is smaller)"] += 1
-        return image
+        return pack_sample(fields, image, _class_of(label), sampling)
+
+    def _decode(self, files: list[bytes]) -> list[Picture]:
+        return Picture.quickly(files) if self.store.format == "jpeg" else list(map(Picture, files))
+
+    def _encode(self, images: list[tuple[np.ndarray, Picture]]) -> list[StoredImage]:
+        if self.store.format == "jpeg":
+            return encode_jpegs([pixels for pixels, _ in images], self.store.quality, self.store.subsampling)
+        return list(starmap(encode_lossless, images))
 
 
 def _fault_of_the_machine(error: BaseException | None) -> BaseException | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from operator import add
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -35,25 +35,36 @@ class Picture:
     `pixels` is RGB uint8 [H,W,3] as the file stores it: grey is repeated, alpha is dropped, 16-bit samples keep their
     high byte, and of several frames the first counts. `orientation` is the EXIF value, which `upright()` applies.
 
-    With `by_libjpeg`, our own quicker decoder is not used, so that it can be checked against the result.
+    JPEGs go through libjpeg, so that our own decoder can be checked against the result. `quickly` uses our own.
     """
 
-    def __init__(self, data: bytes, by_libjpeg: bool = True) -> None:
+    def __init__(self, data: bytes, *, jpeg_waits: bool = False) -> None:
         self.data = data
         self.is_jpeg = data.startswith(jpeg_segments.START)
         with _as_image_error():
             if self.is_jpeg:
-                segments = list(jpeg_segments.segments(data, header_only=True))
-                self.orientation = _checked_orientation(header := containers.jpeg_header(segments))
-                containers.check_jpeg_length(segments, header, len(data))
-                pixels = None if by_libjpeg else decode_ordinary(data, segments)
-                self.pixels = self._decode_jpeg(header.is_cmyk) if pixels is None else pixels
+                self._segments = list(jpeg_segments.segments(data, header_only=True))
+                self._header = containers.jpeg_header(self._segments)
+                self.orientation = _checked_orientation(self._header)
+                containers.check_jpeg_length(self._segments, self._header, len(data))
+                if not jpeg_waits:
+                    self.pixels = self._decode_jpeg()
             elif containers.is_webp(data):
                 self.orientation = _checked_orientation(containers.webp_header(data))
                 self.pixels = _decode_webp(data)
             else:
                 image, self.orientation = _load(data)
                 self.pixels = _rgb(image)
+
+    @classmethod
+    def quickly(cls, files: list[bytes]) -> list[Self]:
+        """Return the same pictures sooner, with all ordinary JPEGs decoded in one call."""
+        pictures = [cls(data, jpeg_waits=True) for data in files]
+        jpegs = [each for each in pictures if each.is_jpeg]
+        with _as_image_error():
+            for picture, pixels in zip(jpegs, decode_ordinary([(each.data, each._segments) for each in jpegs])):
+                picture.pixels = picture._decode_jpeg() if pixels is None else pixels
+        return pictures
 
     def upright(self) -> np.ndarray:
         """Return the pixels as a viewer shows them."""
@@ -64,7 +75,7 @@ class Picture:
         """A JPEG's coded pixels without its metadata, seekable if it can be."""
         return make_seekable(self.data) or jpeg_segments.without_metadata(self.data)
 
-    def _decode_jpeg(self, is_cmyk: bool) -> np.ndarray:
+    def _decode_jpeg(self) -> np.ndarray:
         try:
             pixels = simplejpeg.decode_jpeg(self.data)
         except ValueError:
@@ -78,7 +89,7 @@ class Picture:
             # Only a single scan that was decoded without a warning is known to be whole without its end mark.
             if not containers.has_jpeg_end(self.data) and (pixels is None or not containers.is_single_scan(self.data)):
                 raise ValueError("the JPEG has no end mark") from None
-        if pixels is not None and not is_cmyk:
+        if pixels is not None and not self._header.is_cmyk:
             return pixels
         bare = jpeg_segments.without_metadata(self.data)
         lenient = _rgb(_load(bare)[0])

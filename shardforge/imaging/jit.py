@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 from xxhash import xxh32_hexdigest
 
 from shardforge.collector import collector_paused
@@ -91,3 +92,10 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any,
         for element in (index, last):
             cgutils.do_boundscheck(context, builder, element, record.nitems)
     return builder.bitcast(builder.gep(record.data, [index]), pointee.as_pointer())
+
+
+@intrinsic
+def bytes_at(typing: Any, place: Any) -> Any:
+    """A pointer for `numba.carray`, so that a kernel can take many arrays. Its caller keeps them alive."""
+    pointer = types.CPointer(types.uint8)
+    return pointer(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], cgutils.voidptr_t)

@@ -8,12 +8,13 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from shardforge.imaging.jit import address
+from shardforge.imaging.jit import address, subroutine
 
 LANES = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -32,6 +33,14 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _lanes = _LanesType()
+
+
+@subroutine
+def aligned_ints(count: int) -> np.ndarray:
+    """Like `np.empty` for int32, but no vector of it lies across two cache lines. Numba aligns to half of one."""
+    memory = np.empty(count + LANES, np.int32)
+    start = -np.int64(memory.ctypes.data) % (4 * LANES) // 4
+    return memory[start : start + count]
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any:
@@ -142,6 +151,19 @@ def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
         )
 
     return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start bringing the memory at a flat index into the second-level cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = address(context, builder, array, args[0], args[1], _I8, 1)
+        kind = ir.FunctionType(ir.VoidType(), [place.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(array, types.intp), generate
 
 
 def _pair_store(stored: Any) -> Any:

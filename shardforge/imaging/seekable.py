@@ -5,7 +5,7 @@ pixels against libjpeg's for every file that it keeps. docs/format.md gives the 
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -13,7 +13,6 @@ import simplejpeg
 from shardforge.imaging.buffers import scratch
 from shardforge.imaging.jpeg import decoder, encoder
 from shardforge.imaging.jpeg import segments as jpeg_segments
-from shardforge.imaging.jpeg.bits import SLACK
 from shardforge.imaging.jpeg.layout import (
     ACROSS,
     HEIGHT,
@@ -30,7 +29,7 @@ from shardforge.imaging.jpeg.seeking import find_points
 from shardforge.imaging.jpeg.segments import END, Segment
 from shardforge.imaging.numbers import table
 
-_FROM_FOOTER = np.empty(0, np.int64)
+_FROM_FOOTERS, _BY_ADDRESS = np.empty((0, 0), np.int64), np.empty(0, np.uint8)
 
 
 def make_seekable(data: bytes) -> bytes | None:
@@ -39,38 +38,52 @@ def make_seekable(data: bytes) -> bytes | None:
     fields = read_layout(list(jpeg_segments.segments(bare)))
     if fields is None or 8 * (fields[POINTS_AT] - fields[SCAN_AT]) > POSITION_MASK:
         return None
-    points, end = find_points.call(np.frombuffer(bare + bytes(SLACK), np.uint8), fields)
+    points, end = find_points.call(np.frombuffer(bare, np.uint8), fields)
     if end < 0:
         return None
     fields[POINTS_AT] = end + len(END)
     return b"".join([memoryview(bare)[:end], END, points, _footer(fields)])
 
 
-def encode(pixels: np.ndarray, quality: int, subsampling: str) -> bytes:
-    """Return the JPEG that libjpeg makes of RGB uint8 [H,W,3], with a seek table unless it is too long for one."""
-    height, width, _ = pixels.shape
-    header, frame, scan_header_bytes, fields, tables = _template(quality, subsampling)
-    scan, points = encoder.encode.call(np.ascontiguousarray(pixels), fields, *tables)
-    parts = [header[: frame + 1], height.to_bytes(2), width.to_bytes(2), header[frame + 5 :], scan, END]
-    if 8 * len(scan) <= POSITION_MASK:
-        fields, across = fields.copy(), int(fields[ACROSS])
-        stride = stride_for(len(points) - 1, across, scan_header_bytes + len(scan))
-        fields[WIDTH], fields[HEIGHT], fields[STRIDE] = width, height, stride
-        fields[POINTS_AT] = len(header) + len(scan) + len(END)
-        parts += points[:-1].reshape(-1, -(-width // (8 * across)))[:, ::stride].tobytes(), points[-1:], _footer(fields)
-    return b"".join(parts)
+def encode_all(images: list[np.ndarray], quality: int, subsampling: str) -> list[bytes]:
+    """Return the JPEG that libjpeg makes of each RGB uint8 [H,W,3], with a seek table unless it is too long for one."""
+    template, images = _template(quality, subsampling), list(map(np.ascontiguousarray, images))
+    places = np.array([(each.ctypes.data, *each.shape[:2]) for each in images], np.int64)
+    scans = encoder.encode.call(places, template.fields, *template.tables)
+    return [template.filled(*each.shape[:2], *scan) for each, scan in zip(images, scans)]
+
+
+class _Template(NamedTuple):
+    """libjpeg's header for one quality and subsampling, and what the encoder needs to know of it."""
+
+    header: bytes
+    frame_at: int
+    scan_header_bytes: int
+    fields: np.ndarray
+    tables: tuple[np.ndarray, np.ndarray]
+
+    def filled(self, height: int, width: int, scan: Any, points: np.ndarray) -> bytes:
+        header, frame_at = self.header, self.frame_at
+        parts = [header[: frame_at + 1], height.to_bytes(2), width.to_bytes(2), header[frame_at + 5 :], scan, END]
+        if 8 * len(scan) <= POSITION_MASK:
+            fields, across = self.fields.copy(), int(self.fields[ACROSS])
+            stride = stride_for(len(points) - 1, across, self.scan_header_bytes + len(scan))
+            fields[WIDTH], fields[HEIGHT], fields[STRIDE] = width, height, stride
+            fields[POINTS_AT] = len(header) + len(scan) + len(END)
+            by_row = points[:-1].reshape(-1, -(-width // (8 * across)))
+            parts += by_row[:, ::stride].tobytes(), points[-1:], _footer(fields)
+        return b"".join(parts)
 
 
 @cache
-def _template(quality: int, subsampling: str) -> tuple[bytes, int, int, np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """libjpeg chooses the tables. Return its header, where the frame starts, the scan header's size, and the rest."""
+def _template(quality: int, subsampling: str) -> _Template:
     one_pixel = simplejpeg.encode_jpeg(np.zeros((1, 1, 3), np.uint8), quality, colorsubsampling=subsampling)
     found = list(jpeg_segments.segments(one_pixel))
     fields = read_layout(found)
     assert fields is not None
     frame = next(each.start for each in found if each.marker == jpeg_segments.BASELINE)
     header = one_pixel[: fields[SCAN_AT]]
-    return header, frame, len(found[-1].payload), fields, encoder.coding_tables(header, fields)
+    return _Template(header, frame, len(found[-1].payload), fields, encoder.coding_tables(header, fields))
 
 
 def _footer(fields: np.ndarray) -> bytes:
@@ -84,18 +97,36 @@ def regions(start: Any, stop: Any, width: Any, height: Any, box: tuple[Any, ...]
 
 def decode_regions(files: np.ndarray, wanted: np.ndarray, pixels: np.ndarray) -> None:
     """Fill the bytes `pixels` with the `regions` that are wanted of the seekable JPEGs in `files`."""
-    if not decoder.decode.call(files, wanted, pixels, _FROM_FOOTER):
+    if decoder.decode.call(files, wanted, pixels, _FROM_FOOTERS) < len(wanted):
         raise ValueError("its seek table does not fit its data")
 
 
-def decode_ordinary(data: bytes, header: list[Segment]) -> np.ndarray | None:
-    """Return libjpeg's pixels in about half its time, or None unless the file is baseline and plainly sound."""
-    if not data.endswith(END) or (fields := read_layout(header)) is None or not _has_sound_header(data):
-        return None
-    width, height = int(fields[WIDTH]), int(fields[HEIGHT])
-    files, pixels = np.frombuffer(data + bytes(SLACK), np.uint8), scratch((height, width, 3), np.uint8)
-    whole = regions(0, len(files), width, height, (0, 0, width, height), 0)
-    return pixels if decoder.decode.call(files, whole, pixels.reshape(-1), fields) else None
+def decode_ordinary(files: list[tuple[bytes, list[Segment]]]) -> list[np.ndarray | None]:
+    """Return libjpeg's pixels in about half its time, or None for a file that is not baseline and plainly sound.
+
+    Each file comes with its header's segments.
+    """
+    found: list[np.ndarray | None] = [None] * len(files)
+    plain = {
+        number: fields
+        for number, (data, header) in enumerate(files)
+        if data.endswith(END) and (fields := read_layout(header)) is not None and _has_sound_header(data)
+    }
+    if not plain:
+        return found
+    layouts, contents = np.array(list(plain.values())), [np.frombuffer(files[number][0], np.uint8) for number in plain]
+    starts, lengths = np.array([(each.ctypes.data, len(each)) for each in contents]).T
+    widths, heights = layouts[:, WIDTH], layouts[:, HEIGHT]
+    sizes = 3 * widths * heights
+    places, pixels = sizes.cumsum() - sizes, scratch((int(sizes.sum()),), np.uint8)
+    wanted = regions(starts, starts + lengths, widths, heights, (0, 0, widths, heights), places)
+    invalid = -1
+    for row, (number, place, size) in enumerate(zip(plain, places.tolist(), sizes.tolist())):
+        if row > invalid:
+            invalid = row + decoder.decode.call(_BY_ADDRESS, wanted[row:], pixels, layouts[row:])
+        if row < invalid:
+            found[number] = pixels[place : place + size].reshape(heights[row], -1, 3)
+    return found
 
 
 def _has_sound_header(data: bytes) -> bool:

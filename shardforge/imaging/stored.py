@@ -99,12 +99,13 @@ def encode_lossless(pixels: np.ndarray, original: Picture | None = None) -> Stor
     return StoredImage(_ppm_header(width, height) + pixels.tobytes(), Codec.PPM, width, height)
 
 
-def encode_jpeg(pixels: np.ndarray, quality: int, subsampling: str) -> StoredImage:
-    """Return a lossy, seekable encoding."""
-    height, width, _ = pixels.shape
-    if max(width, height) > MAX_JPEG_SIDE:
-        raise ImageError(f"{width}×{height} pixels is more than JPEG holds ({MAX_JPEG_SIDE} a side); add LimitSize")
-    return _jpeg(seekable.encode(pixels, quality, subsampling), width, height)
+def encode_jpegs(images: list[np.ndarray], quality: int, subsampling: str) -> list[StoredImage]:
+    """Return a lossy, seekable encoding of each."""
+    sizes = [(width, height) for height, width, _ in (each.shape for each in images)]
+    for width, height in sizes:
+        if max(width, height) > MAX_JPEG_SIDE:
+            raise ImageError(f"{width}×{height} pixels is more than JPEG holds ({MAX_JPEG_SIDE} a side); add LimitSize")
+    return [_jpeg(data, *size) for data, size in zip(seekable.encode_all(images, quality, subsampling), sizes)]
 
 
 def _jpeg(data: bytes, width: int, height: int) -> StoredImage:

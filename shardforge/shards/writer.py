@@ -15,6 +15,8 @@ from shardforge.structures import DataSample
 
 # One read returns at most 2 GiB on Linux.
 MAX_SAMPLE_BYTES = (1 << 31) - (1 << 20)
+# Each write gives up the GIL, and must win it back from the threads that compile samples.
+_WRITTEN_AT_ONCE = 1 << 20
 
 # Its owner and time are zero, so a rebuild gives the same bytes. `tarfile` is too slow to make each header.
 _HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
@@ -62,34 +64,40 @@ class ShardWriter:
     """Appends samples to an open file, then ends it with the index."""
 
     def __init__(self, name: str, file: IO[bytes], description: Description) -> None:
-        self.size = 0
+        self._size = self._written = 0
+        self._unwritten: list[bytes | bytearray] = []
         self._name, self._file, self._description = name, file, description
         self._hash = xxh3_64()
         self._rows: list[tuple[int, ...]] = []
         self._columns: dict[str, list[Any]] = {"key": [], "sampling": []}
 
     def add(self, sample: PackedSample) -> None:
-        self._rows.append((self.size, *sample.row))
+        self._rows.append((self._size, *sample.row))
         self._columns["key"].append(sample.key)
         self._columns["sampling"].append(sample.sampling)
-        self._write(sample.members)
+        self._unwritten.append(sample.members)
+        self._size += len(sample.members)
+        if self._size - self._written >= _WRITTEN_AT_ONCE:
+            self._write()
 
     def finish(self) -> ShardEntry:
         columns = {name: column for name, column in self._columns.items() if any(each is not None for each in column)}
         index = encode_index(self._rows, self._description, columns)
-        self._write(b"".join([*_member(INDEX_NAME, index), END_OF_TAR]))
+        self._unwritten += *_member(INDEX_NAME, index), END_OF_TAR
+        self._write()
         return ShardEntry(
             name=self._name,
             samples=len(self._rows),
-            bytes=self.size,
+            bytes=self._written,
             xxh3=self._hash.hexdigest(),
             index_xxh3=index_hash(index),
         )
 
-    def _write(self, data: bytes) -> None:
+    def _write(self) -> None:
+        data, self._unwritten = b"".join(self._unwritten), []
         self._file.write(data)
         self._hash.update(data)
-        self.size += len(data)
+        self._written += len(data)
 
 
 def starts_as_shard(read: Read) -> bool:

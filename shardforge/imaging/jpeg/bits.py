@@ -46,6 +46,33 @@ def shift_down(typing: Any, word: Any, count: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
+@intrinsic
+def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression that never becomes a branch, for conditions that no processor can foresee."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+def part_of(shift: int, width: int, signed: bool = False) -> Any:
+    """Return a reader of some bytes of a table's entry. That takes one instruction, and shifting them out three."""
+
+    @intrinsic
+    def read(typing: Any, table: Any, slot: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            entry = address(context, builder, table, args[0], args[1], ir.IntType(width), 1)
+            value = builder.load(builder.gep(entry, [ir.IntType(64)(shift // width)]))
+            return (builder.sext if signed else builder.zext)(value, ir.IntType(64))
+
+        return types.int64(table, types.int64), generate
+
+    return read
+
+
 def _load_chunk(context: Any, builder: Any, kind: Any, source: Any, start: Any) -> tuple[Any, Any]:
     """Emit `SLACK` bytes, and a bit for each that is 0xFF."""
     data = builder.load(address(context, builder, kind, source, start, _CHUNK, SLACK), align=1)
@@ -79,14 +106,21 @@ def _count_in_chunk(typing: Any, source: Any, start: Any, wanted: Any) -> Any:
 def unstuff(source: np.ndarray, start: int, stop: int, target: np.ndarray, most: int) -> tuple[int, int]:
     """Copy up to `most` bytes of coded data, without restart markers and the zero after each 0xFF.
 
-    Return the index of the next such byte, and the count.
+    Return the index of the next such byte, and the count. After `stop`, the source needs only a marker's two bytes.
     """
     count = 0
     while start < stop:
-        before_marker = _copy_chunk(source, start, target, count)
+        if start + SLACK <= len(source):
+            copied, before_marker = SLACK, _copy_chunk(source, start, target, count)
+            while before_marker == SLACK and min(stop - start, most - count) > 2 * SLACK:  # No chunk waits for another.
+                start, count = start + SLACK, count + SLACK
+                before_marker = _copy_chunk(source, start, target, count)
+        else:
+            target[count] = source[start]
+            copied, before_marker = 1, source[start] != 0xFF
         plain = min(before_marker, stop - start, most - count)
         start, count = start + plain, count + plain
-        if plain < SLACK:
+        if plain < copied:
             following = source[start + 1]
             if plain < before_marker or start == stop or (count == most and following == 0):
                 break
@@ -100,6 +134,9 @@ def stuff(source: np.ndarray, size: int, target: np.ndarray) -> None:
     start = count = np.int64(0)
     while start < size:
         plain = _copy_chunk(source, start, target, count)
+        while plain == SLACK and start + SLACK < size:
+            start, count = start + SLACK, count + SLACK
+            plain = _copy_chunk(source, start, target, count)
         start, count = start + plain, count + plain
         if plain < SLACK and start < size:
             target[count + 1] = 0

@@ -1,19 +1,19 @@
 """The decoder's kernel, which takes each row of MCUs through the other stages."""
 
 import numpy as np
-from numba import types
+from numba import carray, types
 
-from shardforge.imaging.jit import array_of, kernel, leaf
-from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, unstuff
+from shardforge.imaging.jit import array_of, bytes_at, kernel, leaf
+from shardforge.imaging.jpeg.bits import count_stuffing, unstuff
 from shardforge.imaging.jpeg.colour import GUTTER, RING_ROWS, row_start, write_row
 from shardforge.imaging.jpeg.huffman import (
     LEVELS,
     MAX_MCU_BYTES,
     OVERRUN,
-    TABLES_SHAPE,
-    coefficients_for,
+    TABLES_LENGTH,
     read_mcus,
     read_tables,
+    room_for,
 )
 from shardforge.imaging.jpeg.idct import inverse_dct
 from shardforge.imaging.jpeg.layout import (
@@ -23,6 +23,7 @@ from shardforge.imaging.jpeg.layout import (
     FIELDS,
     FOOTER_BYTES,
     HEIGHT,
+    MARKER_BYTES,
     POINT_BYTES,
     POINTS_AT,
     POSITION_MASK,
@@ -34,7 +35,7 @@ from shardforge.imaging.jpeg.layout import (
     is_sound,
     level_at,
 )
-from shardforge.imaging.lanes import LANES
+from shardforge.imaging.lanes import LANES, aligned_ints
 
 
 @leaf
@@ -45,31 +46,27 @@ def _little_endian(data: np.ndarray, at: int, size: int) -> int:
     return value
 
 
-@kernel(array_of(types.uint8), array_of(types.int64, 2), array_of(types.uint8, writable=True), array_of(types.int64))
-def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: np.ndarray) -> bool:
-    """Fill `pixels` with RGB regions of seekable JPEGs, and return whether all of them were valid.
+@kernel(array_of(types.uint8), array_of(types.int64, 2), array_of(types.uint8, writable=True), array_of(types.int64, 2))
+def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layouts: np.ndarray) -> int:
+    """Fill `pixels` with RGB regions of seekable JPEGs, up to the first that is invalid. Return how many were filled.
 
     A row of `regions` holds where a file starts and stops in `files`, its width and height, the region's left, top,
-    right and bottom, and where that goes in `pixels`. Given a `layout`, a file needs no seek table, but `SLACK` more
-    bytes. Its region is then all of it, and its scan must hold exactly that, with no marker or odd value.
+    right and bottom, and where that goes in `pixels`. Given `layouts`, files need no seek tables, and their starts
+    and stops are addresses. A region is then a whole image, and the scan must hold just that, with nothing odd in it.
     """
-    fields, tables, levels = np.empty(FIELDS, np.int64), np.empty(TABLES_SHAPE, np.int64), np.empty(LEVELS, np.int64)
-    work, seeks = np.empty((64, LANES), np.int32), len(layout) == 0
+    fields, tables, levels = np.empty(FIELDS, np.int64), np.empty(TABLES_LENGTH, np.int64), np.empty(LEVELS, np.int64)
+    work, seeks = aligned_ints(np.int64(64 * LANES)), len(layouts) == 0
     for n in range(len(regions)):
-        data, out, width, height = (
-            files[regions[n, 0] : regions[n, 1]],
-            pixels[regions[n, 8] :],
-            regions[n, 2],
-            regions[n, 3],
-        )
+        start, stop, width, height = regions[n, 0], regions[n, 1], regions[n, 2], regions[n, 3]
+        data, out = files[start:stop] if seeks else carray(bytes_at(start), stop - start), pixels[regions[n, 8] :]
         left, top, right, bottom = regions[n, 4], regions[n, 5], regions[n, 6], regions[n, 7]
-        footer_at = len(data) - (FOOTER_BYTES if seeks else SLACK)
+        footer_at = len(data) - (FOOTER_BYTES if seeks else MARKER_BYTES)
         if footer_at < 0:
-            return False
+            return n
         for field in range(FIELDS):
-            fields[field] = _little_endian(data, footer_at + 4 * field, np.int64(4)) if seeks else layout[field]
+            fields[field] = _little_endian(data, footer_at + 4 * field, np.int64(4)) if seeks else layouts[n, field]
         if not (is_sound(fields, footer_at) and read_tables(data, fields, tables)):
-            return False
+            return n
         columns, rows, per_row = grid(fields)
         across, down, stride = fields[ACROSS], fields[DOWN], fields[STRIDE]
         scan_at, points_at = fields[SCAN_AT], fields[POINTS_AT]
@@ -79,7 +76,7 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
             and 3 * (right - left) * (bottom - top) <= len(out)
             and (points_at == footer_at - POINT_BYTES * (rows * per_row + 1) or not seeks)
         ):
-            return False
+            return n
 
         # Upsampled chroma depends on the sample next to it.
         margin_x, margin_y = int(across == 2), int(down == 2)
@@ -88,7 +85,7 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
         count, last_point, x = last_column - first_column, -(-last_column // stride), first_column * 8 * across
         decoded = min(count * 8 * across, width - x)
 
-        stream, coefficients = np.empty(points_at - scan_at + MAX_MCU_BYTES, np.uint8), coefficients_for(count, fields)
+        stream, (plan, coefficients) = np.empty(points_at - scan_at + MAX_MCU_BYTES, np.uint8), room_for(count, fields)
         planes = np.empty((3, RING_ROWS + 1, 3 * GUTTER - count * 8 * across // (-8 * LANES) * 8 * LANES), np.uint8)
         y, start, stop, bit, size = top, scan_at, points_at, np.int64(0), np.int64(0)
         levels[0] = levels[1] = levels[2] = levels[OVERRUN] = 0
@@ -104,21 +101,21 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layout: n
             if seeks or row == 0:
                 _, size = unstuff(data, start, stop, stream, stop)
             first = row * columns + first_column
-            bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, coefficients)
+            bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, plan, coefficients)
             if bit < 0 or (levels[OVERRUN] and not seeks):
-                return False
+                return n
 
             for block_row in range(down + fields[COMPONENTS] - 1):
                 component = max(block_row - down + 1, 0)
                 at = row_start(planes, component, 8 * (row if component else row * down + block_row))
                 steps = data[fields[TABLES + 3 * component + 2] :]
                 blocks = count if component else count * across
-                first = block_row * coefficients.shape[1]
+                first = block_row * (len(coefficients) // (down + 2))
                 if not (inverse_dct(coefficients, first, blocks, steps, work, planes, at) or seeks):
-                    return False
+                    return n
             while y < bottom and (y + margin_y < (row + 1) * 8 * down or row == rows - 1):
                 write_row(planes, y, left - x, decoded, fields, out, y - top, right - left)
                 y += 1
         if not (seeks or (bit + 7) // 8 == size == stop - start - count_stuffing(stream, np.int64(0), size)):
-            return False
-    return True
+            return n
+    return len(regions)

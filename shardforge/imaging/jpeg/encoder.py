@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import carray, types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from shardforge.imaging.jit import array_of, inlined, kernel, leaf
-from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, put_word, stuff
+from shardforge.imaging.jit import array_of, bytes_at, inlined, kernel, leaf, subroutine
+from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, part_of, put_word, stuff
 from shardforge.imaging.jpeg.forward import (
     NONZERO,
     NOTHING,
@@ -19,25 +19,23 @@ from shardforge.imaging.jpeg.forward import (
 )
 from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES
 from shardforge.imaging.jpeg.layout import ACROSS, DOWN, POSITION_MASK, TABLES, seek_point
-from shardforge.imaging.lanes import LANES
+from shardforge.imaging.lanes import LANES, aligned_ints, prefetch
 
-# A row of codes is indexed by zeros × 16 + bit length. An entry is the bits to write, with room for the value, × 256 +
-# their number. After 48 zeros or more, that number is too large to be written at once. DC codes follow, by bit length.
+# A row of codes is indexed by zeros × 16 + bit length. An entry is the bits to write, with room for the value, × 2³² +
+# their number. After 16 zeros or more, that number is too large to be written at once. DC codes follow, by bit length.
 _DC, _LONGEST_WORD = 64 * 16, 56
 _SIXTEEN_ZEROS, _END_OF_BLOCK = 0xF0, 0
+_kind, _value, _length, _word = part_of(0, 16), part_of(16, 16), part_of(0, 32), part_of(32, 32)
 
 
 def coding_tables(header: bytes, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each component's `codes` and `divisors`, from the tables in a JPEG's header."""
     codes, divisors = np.zeros((3, _DC + 16), np.int64), np.empty((3, 64, 2), np.int32)
     for component, (dc_at, ac_at, steps_at) in enumerate(fields[TABLES:].reshape(3, 3).tolist()):
-        ac = _code_words(header, ac_at)
-        words = {_DC + symbol: word for symbol, word in _code_words(header, dc_at).items()}
-        for repeats in range(3):
-            words |= {256 * repeats + symbol: ac[_SIXTEEN_ZEROS] * repeats + word for symbol, word in ac.items()}
-        for symbol, word in words.items():
-            codes[component, symbol] = int(word, 2) << (symbol & 15) + 8 | len(word) + (symbol & 15)
-        codes[component, 3 * 256 : _DC] = 255
+        dc = {_DC + symbol: word for symbol, word in _code_words(header, dc_at).items()}
+        for symbol, word in (dc | _code_words(header, ac_at)).items():
+            codes[component, symbol] = int(word, 2) << (symbol & 15) + 32 | len(word) + (symbol & 15)
+        codes[component, 256:_DC] = 255
         divisors[component] = [(step, -(-(1 << RECIPROCAL_BITS) // step)) for step in header[steps_at : steps_at + 64]]
     return codes, divisors
 
@@ -59,10 +57,9 @@ def _put(stream: np.ndarray, bits: int, position: int, word: int, length: int) -
 
 
 @inlined
-def _coded(codes: np.ndarray, symbol: int) -> tuple[int, int]:
+def _coded(codes: np.ndarray, kind: int, value: int) -> tuple[int, int]:
     """A symbol's word and its length."""
-    code = codes[np.uintp(symbol & 0xFFFF)]
-    return code >> 8 | symbol >> 16, code & 255
+    return _word(codes, kind) | value, _length(codes, kind)
 
 
 @leaf
@@ -72,42 +69,48 @@ def _write_row(
 ) -> tuple[int, int]:  # fmt: skip
     """Code a row of MCUs, and note a point for each. Luma beyond `blocks` (across, down) repeats the last DC value."""
     across, down = sampling
+    pitch = len(symbols) // (down + 2)
     for mcu in range(len(points)):
         points[mcu] = seek_point(position, levels)
         for block_row in range(down + 2):
             component = np.uintp(max(block_row - down + 1, 0))
-            own, table, count = symbols[np.uintp(block_row)], codes[component], 1 if component else across
+            table, count = codes[component], 1 if component else across
             for column in range(mcu * count, (mcu + 1) * count):
-                start = (column & -LANES) * SLOTS + (column & LANES - 1)
+                start = block_row * pitch + (column & -LANES) * SLOTS + (column & LANES - 1)
                 nonzero = change = np.int64(0)
                 if component or (column < blocks[0] and block_row < blocks[1]):
-                    change = own[np.uintp(start)] - levels[component]
+                    change = symbols[np.uintp(start)] - levels[component]
                     levels[component] += change
-                    nonzero = np.int64(own[np.uintp(start + NONZERO * LANES)]) & 0xFFFFFFFF
-                    nonzero |= np.int64(own[np.uintp(start + (NONZERO + 1) * LANES)]) << 32
+                    nonzero = np.int64(symbols[np.uintp(start + NONZERO * LANES)]) & 0xFFFFFFFF
+                    nonzero |= np.int64(symbols[np.uintp(start + (NONZERO + 1) * LANES)]) << 32
                 size, last = 64 - leading_zeros(abs(change)), _END_OF_BLOCK if nonzero >= 0 else NOTHING
                 value = (change + (change >> 63)) & (1 << size) - 1
-                word, length = _coded(table, _DC + size | value << 16)
+                word, length = _coded(table, _DC + size, value)
                 bits, position = _put(stream, bits, position, word, length)
-                while nonzero:  # Two at a time. After an odd one, slot 64 stands in for the second.
-                    symbol = np.int64(own[np.uintp(start + trailing_zeros(nonzero) * LANES)])
-                    nonzero &= nonzero - 1
-                    word, length = _coded(table, symbol)
-                    next_word, more = _coded(table, np.int64(own[np.uintp(start + trailing_zeros(nonzero) * LANES)]))
-                    if length + more <= _LONGEST_WORD:
-                        word, length, nonzero = word << (more & 63) | next_word, length + more, nonzero & nonzero - 1
+                while nonzero:  # Four at a time. After the last, slot 64 stands in for more.
+                    first = start + trailing_zeros(nonzero) * LANES
+                    word, length = _coded(table, _kind(symbols, first), _value(symbols, first))
+                    nonzero = rest = nonzero & nonzero - 1
+                    words, lengths = word, length
+                    for _ in range(3):
+                        at, rest = start + trailing_zeros(rest) * LANES, rest & rest - 1
+                        next_word, more = _coded(table, _kind(symbols, at), _value(symbols, at))
+                        words, lengths = words << (more & 63) | next_word, lengths + more
+                    if lengths <= _LONGEST_WORD:
+                        word, length, nonzero = words, lengths, rest
                     elif length > _LONGEST_WORD:
-                        word, length = _coded(table, np.int64(_SIXTEEN_ZEROS))
-                        bits, position = _put(stream, bits, position, word, length)
-                        word, length = _coded(table, symbol - 256)
+                        for _ in range(_kind(symbols, first) >> 8):
+                            word, length = _coded(table, np.int64(_SIXTEEN_ZEROS), np.int64(0))
+                            bits, position = _put(stream, bits, position, word, length)
+                        word, length = _coded(table, _kind(symbols, first) & 255, _value(symbols, first))
                     bits, position = _put(stream, bits, position, word, length)
-                word, length = _coded(table, last)
+                word, length = _coded(table, last, np.int64(0))
                 bits, position = _put(stream, bits, position, word, length)
     return bits, position
 
 
-@kernel(array_of(types.uint8, 3), array_of(types.int64), array_of(types.int64, 2), array_of(types.int32, 3))
-def encode(
+@subroutine
+def _encode(
     pixels: np.ndarray, fields: np.ndarray, codes: np.ndarray, divisors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the scan for RGB [H,W,3] pixels, and a seek point for each MCU and for the end."""
@@ -115,8 +118,8 @@ def encode(
     columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
     groups, length = -(-columns * across // LANES), -(-columns * 8 // LANES) * LANES
     pitch = groups * 8 * LANES
-    planes, chroma = np.zeros((down + 2, 8, pitch), np.uint8), np.empty(pitch + LANES, np.int32)
-    symbols, work = np.empty((down + 2, groups * SLOTS * LANES), np.int32), np.empty((64, LANES), np.int32)
+    planes, chroma = np.zeros((down + 2, 8, pitch), np.uint8), aligned_ints(pitch + LANES)
+    symbols, work = aligned_ints((down + 2) * groups * SLOTS * LANES), aligned_ints(np.int64(64 * LANES))
     points, levels = np.empty(rows * columns + 1, np.int64), np.zeros(3, np.int64)
     stream, bits, position = np.empty(height * width // 2 + columns * MAX_MCU_BYTES, np.uint8), np.int64(0), np.int64(0)
     for row in range(rows):
@@ -131,10 +134,14 @@ def encode(
         for line in range(last + 1, 8 * down):
             for x in range(pitch):
                 planes[line >> 3, line & 7, x] = planes[last >> 3, last & 7, x]
+        ahead = (row + 1) * 8 * down * width * 3
         for block_row in range(down + 2):
             component = max(block_row - down + 1, 0)
             for group in range(-(-columns // LANES) if component else groups):
                 at, start = block_row * 8 * pitch + group * 8 * LANES, (block_row * groups + group) * SLOTS * LANES
+                for _ in range(3 * 64 * LANES * across * down // (across * down + 2) // 64):
+                    prefetch(pixels, min(ahead, pixels.size - 1))
+                    ahead += 64
                 find_symbols(planes, at, divisors[component], work, symbols, start)
 
         if position // 8 + columns * MAX_MCU_BYTES > len(stream):
@@ -155,3 +162,11 @@ def encode(
     scan = np.empty(size + stuffed + count_stuffing(stream, done, size) + SLACK, np.uint8)
     stuff(stream, size, scan)
     return scan[:-SLACK], points
+
+
+@kernel(array_of(types.int64, 2), array_of(types.int64), array_of(types.int64, 2), array_of(types.int32, 3))
+def encode(
+    images: np.ndarray, fields: np.ndarray, codes: np.ndarray, divisors: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each image's scan and points. A row of `images` is the address of its pixels, its height and its width."""
+    return [_encode(carray(bytes_at(row[0]), (row[1], row[2], 3)), fields, codes, divisors) for row in images]

@@ -3,15 +3,10 @@
 Each look-up must wait for the one before it, so the tables decode two symbols at once wherever both fit.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from shardforge.imaging.jit import address, inlined, leaf, subroutine
-from shardforge.imaging.jpeg.bits import SLACK, shift_down, word_at
+from shardforge.imaging.jit import inlined, leaf, subroutine
+from shardforge.imaging.jpeg.bits import SLACK, part_of, select, shift_down, word_at
 from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, MAX_LUMA_BLOCKS, RESTART_INTERVAL, TABLES
 from shardforge.imaging.lanes import LANES
 
@@ -23,14 +18,14 @@ MAX_MCU_BYTES = (MAX_LUMA_BLOCKS + 2) * 64 * 4 + SLACK
 # `levels` holds each component's DC value, and then whether any run of zeros has gone past the end of its block.
 LEVELS, OVERRUN = 4, 3
 
-# A decoding table is one int64 row: entries for the short codes, the bound and offset of each code length, then an
-# entry for each symbol. The last row is scratch.
+# A decoding table is a stretch of int64: entries for the short codes, the bound and offset of each code length, then an
+# entry for each symbol. The last table is scratch.
 _FAST_BITS = 10
 _BOUNDS = 1 << _FAST_BITS
 _OFFSETS = _BOUNDS + 17
 _SYMBOLS = _OFFSETS + 17
-TABLES_SHAPE = (7, _SYMBOLS + 256)
-_SCRATCH = 6
+_TABLE = _SYMBOLS + 256
+_SCRATCH, TABLES_LENGTH = 6, 7 * _TABLE
 
 # An entry's bytes: all the bits that it takes; those of its first symbol, that one's move along the zigzag, and its
 # value; both symbols' move; and a mask for the last one's value. A lone symbol is both first and last, and has the
@@ -39,29 +34,32 @@ _FIRST_BITS, _FIRST_MOVE, _FIRST_VALUE, _MOVE, _MASK = 8, 16, 24, 32, 48
 _STEP, _END_OF_BLOCK = 4, 512
 _LAST = 63 * _STEP
 
-
-def _part(shift: int, width: int, signed: bool = False) -> Any:
-    @intrinsic
-    def read(typing: Any, table: Any, slot: Any) -> Any:
-        """Loading a part of an entry takes one instruction, where shifting it out takes three."""
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            entry = address(context, builder, table, args[0], args[1], ir.IntType(width), 1)
-            value = builder.load(builder.gep(entry, [ir.IntType(64)(shift // width)]))
-            return (builder.sext if signed else builder.zext)(value, ir.IntType(64))
-
-        return types.int64(table, types.int64), generate
-
-    return read
+_bits, _first_bits, _first_move = part_of(0, 8), part_of(_FIRST_BITS, 8), part_of(_FIRST_MOVE, 8)
+_first_value, _move, _mask = part_of(_FIRST_VALUE, 8, signed=True), part_of(_MOVE, 16), part_of(_MASK, 16)
 
 
-_bits, _first_bits, _first_move = _part(0, 8), _part(_FIRST_BITS, 8), _part(_FIRST_MOVE, 8)
-_first_value, _move, _mask = _part(_FIRST_VALUE, 8, signed=True), _part(_MOVE, 16), _part(_MASK, 16)
+@inlined
+def _blocks_per_mcu(fields: np.ndarray) -> int:
+    return fields[ACROSS] * fields[DOWN] + fields[COMPONENTS] - 1
 
 
 @subroutine
-def coefficients_for(mcus: int, fields: np.ndarray) -> np.ndarray:
-    return np.zeros((fields[DOWN] + 2, -(-mcus * fields[ACROSS] // LANES) * POSITIONS * LANES), np.int16)
+def room_for(mcus: int, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a plan, with each block's DC table, place and component in the stream's order, and zeroed coefficients.
+
+    Working these out between blocks would add to the wait after each block's mispredicted end.
+    """
+    across, down, at = fields[ACROSS], fields[DOWN], 0
+    pitch, last_tables = -(-mcus * across // LANES) * POSITIONS * LANES, 2 - _shares_tables(fields)
+    plan = np.zeros(3 * mcus * _blocks_per_mcu(fields) + 1, np.int64)
+    for mcu in range(mcus):
+        for row in range(down + fields[COMPONENTS] - 1):
+            component, blocks = (0, across) if row < down else (row - down + 1, 1)
+            for column in range(mcu * blocks, (mcu + 1) * blocks):
+                plan[at], plan[at + 2] = 2 * min(component, last_tables) * _TABLE, component
+                plan[at + 1] = row * pitch + (column & -LANES) * POSITIONS + (column & LANES - 1)
+                at += 3
+    return plan, np.zeros((down + 2) * pitch, np.int16)
 
 
 @inlined
@@ -79,9 +77,10 @@ def _shares_tables(fields: np.ndarray) -> bool:
 
 @leaf
 def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> bool:
-    """Fill rows 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid."""
+    """Fill tables 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid."""
     for row in range(2 * min(fields[COMPONENTS], 3 - _shares_tables(fields))):
-        start, table, lone = fields[TABLES + row // 2 * 3 + row % 2], tables[row], tables[_SCRATCH if row % 2 else row]
+        start, table = fields[TABLES + row // 2 * 3 + row % 2], tables[row * _TABLE :]
+        lone = tables[_SCRATCH * _TABLE :] if row % 2 else table
         if start + 16 > len(data):
             return False
         code = count = filled = 0
@@ -123,15 +122,15 @@ def _window(stream: np.ndarray, bit: int) -> int:
 
 
 @inlined
-def _look_up(table: np.ndarray, ahead: int, bits: int) -> tuple[int, int]:
+def _look_up(table: np.ndarray, at: int, ahead: int, bits: int) -> tuple[int, int]:
     """Return the slot for `bits` and how many it takes, 0 if invalid. `ahead` is their start, and is known sooner."""
-    slot = shift_down(ahead, -_FAST_BITS)
+    slot = at + shift_down(ahead, -_FAST_BITS)
     if _bits(table, slot):
         return slot, _bits(table, slot)
     for length in range(_FAST_BITS + 1, 17):
         code = shift_down(bits, -length)
-        if code < table[_BOUNDS + length]:
-            slot = _SYMBOLS + code + table[_OFFSETS + length]
+        if code < table[np.uintp(at + _BOUNDS + length)]:
+            slot = at + _SYMBOLS + code + table[np.uintp(at + _OFFSETS + length)]
             return slot, _bits(table, slot)
     return slot, np.int64(0)
 
@@ -146,48 +145,43 @@ def read_mcus(
     fields: np.ndarray,
     tables: np.ndarray,
     levels: np.ndarray,
+    plan: np.ndarray,
     coefficients: np.ndarray,
 ) -> int:
     """Read `count` MCUs, from number `first` at position `bit` of `size` unstuffed bytes, into zeroed `coefficients`.
 
     Return the position after them, or -1 if they are invalid. `levels` is carried along.
     """
-    across, down, interval = fields[ACROSS], fields[DOWN], fields[RESTART_INTERVAL]
-    block_rows, last_tables = down + fields[COMPONENTS] - 1, 2 - _shares_tables(fields)
-    until_restart, ahead = -first % interval if interval else -1, _window(stream, bit)
-    for mcu in range(count):
-        if until_restart == 0:
-            bit, until_restart = (bit + 7) & ~7, interval
+    interval, per_mcu, seen, dc_at = fields[RESTART_INTERVAL], _blocks_per_mcu(fields), 0, plan[0]
+    restart, ahead = -first % interval * per_mcu if interval else -1, _window(stream, bit)
+    for block in range(count * per_mcu):
+        if block == restart:
+            bit, restart = (bit + 7) & ~7, restart + interval * per_mcu
             ahead = _window(stream, bit)
             levels[0] = levels[1] = levels[2] = 0
-        until_restart -= 1
-        for row in range(block_rows):
-            component, blocks = (np.uintp(0), across) if row < down else (np.uintp(row - down + 1), 1)
-            pair = 2 * min(np.int64(component), last_tables)
-            dc, ac, own = tables[np.uintp(pair)], tables[np.uintp(pair + 1)], coefficients[np.uintp(row)]
-            for column in range(mcu * blocks, (mcu + 1) * blocks):
-                start = (column & -LANES) * POSITIONS + (column & LANES - 1)
-                bits = _window(stream, bit)
-                slot, taken = _look_up(dc, ahead, bits)
-                if taken == 0:
-                    return -1
-                levels[component] += _value(bits, taken, _mask(dc, slot))
-                own[np.uintp(start)] = levels[component]
-                middle = position = 0
-                while position < _LAST:
-                    ahead, bit = bits << (taken & 63), bit + taken
-                    bits = _window(stream, bit)
-                    slot, taken = _look_up(ac, ahead, bits)
-                    if taken == 0:
-                        return -1
-                    middle, position = position + _first_move(ac, slot), position + _move(ac, slot)
-                    value, last_value = _first_value(ac, slot), _value(bits, taken, _mask(ac, slot))
-                    own[np.uintp(start + middle * (LANES // _STEP))] = value
-                    own[np.uintp(start + (position & _END_OF_BLOCK - 1) * (LANES // _STEP))] = last_value
-                if middle >= _LAST:  # If the first of two symbols filled the block, the other is the next block's.
-                    taken, position = _first_bits(ac, slot), middle
-                ahead, bit = bits << (taken & 63), bit + taken
-                levels[OVERRUN] |= position & _END_OF_BLOCK - 1 > _LAST
+        bits, start, component = _window(stream, bit), plan[np.uintp(3 * block + 1)], plan[np.uintp(3 * block + 2)]
+        slot, taken = _look_up(tables, dc_at, ahead, bits)
+        ac, dc_at = tables[np.uintp(dc_at + _TABLE) :], plan[np.uintp(3 * block + 3)]
+        if taken == 0:
+            return -1
+        levels[np.uintp(component)] += _value(bits, taken, _mask(tables, slot))
+        coefficients[np.uintp(start)] = levels[np.uintp(component)]
+        middle = position = 0
+        while position < _LAST:
+            ahead, bit = bits << (taken & 63), bit + taken
+            bits = _window(stream, bit)
+            slot, taken = _look_up(ac, np.int64(0), ahead, bits)
+            if taken == 0:
+                return -1
+            middle, position = position + _first_move(ac, slot), position + _move(ac, slot)
+            value, last_value = _first_value(ac, slot), _value(bits, taken, _mask(ac, slot))
+            coefficients[np.uintp(start + middle * (LANES // _STEP))] = value
+            coefficients[np.uintp(start + (position & _END_OF_BLOCK - 1) * (LANES // _STEP))] = last_value
+        # If the first of two symbols filled the block, the other is the next block's.
+        taken = select(middle >= _LAST, _first_bits(ac, slot), taken)
+        position = select(middle >= _LAST, middle, position)
+        ahead, bit, seen = bits << (taken & 63), bit + taken, seen | position
         if bit > 8 * size:
             return -1
+    levels[OVERRUN] |= seen & (_LAST + _STEP)
     return bit

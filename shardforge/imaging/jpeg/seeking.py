@@ -4,17 +4,18 @@ import numpy as np
 from numba import types
 
 from shardforge.imaging.jit import array_of, kernel
-from shardforge.imaging.jpeg.bits import SLACK, unstuff
+from shardforge.imaging.jpeg.bits import unstuff
 from shardforge.imaging.jpeg.huffman import (
     LEVELS,
     MAX_MCU_BYTES,
-    TABLES_SHAPE,
-    coefficients_for,
+    TABLES_LENGTH,
     read_mcus,
     read_tables,
+    room_for,
 )
 from shardforge.imaging.jpeg.layout import (
     LEVEL_BIAS,
+    MARKER_BYTES,
     POINTS_AT,
     POSITION_MASK,
     SCAN_AT,
@@ -28,15 +29,15 @@ from shardforge.imaging.jpeg.layout import (
 @kernel(array_of(types.uint8), array_of(types.int64, writable=True))
 def find_points(data: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, int]:
     """Return the seek points and the index after the last coded byte, or -1 for that if the scan is invalid."""
-    tables = np.empty(TABLES_SHAPE, np.int64)
-    if not (is_sound(fields, len(data) - SLACK) and read_tables(data, fields, tables)):
+    tables = np.empty(TABLES_LENGTH, np.int64)
+    if not (is_sound(fields, len(data) - MARKER_BYTES) and read_tables(data, fields, tables)):
         return np.empty(0, np.int64), -1
     columns, rows, per_row = grid(fields)
     start, stop, stride = fields[SCAN_AT], fields[POINTS_AT], fields[STRIDE]
     stream = np.empty(stop - start + MAX_MCU_BYTES, np.uint8)
     _, size = unstuff(data, start, stop, stream, stop)
     points, levels = np.empty(rows * per_row + 1, np.int64), np.zeros(LEVELS, np.int64)
-    coefficients, bit = coefficients_for(stride, fields), np.int64(0)
+    (plan, coefficients), bit = room_for(stride, fields), np.int64(0)
     for point in range(len(points)):
         if max(abs(levels[0]), abs(levels[1]), abs(levels[2])) >= LEVEL_BIAS:
             return points, -1
@@ -44,7 +45,7 @@ def find_points(data: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, int]:
         if point < rows * per_row:
             column = point % per_row * stride
             first, count = point // per_row * columns + column, min(stride, columns - column)
-            bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, coefficients)
+            bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, plan, coefficients)
             if bit < 0:
                 return points, -1
 
