@@ -8,9 +8,9 @@ from support import encoded, photo, pillow_pixels
 
 from shardforge.errors import ImageError
 from shardforge.imaging.decode import Picture
-from shardforge.imaging.jpeg.segments import segments
+from shardforge.imaging.jpeg.segments import HUFFMAN, segments
 from shardforge.imaging.seekable import decode_ordinary, make_seekable
-from shardforge.imaging.stored import Codec, encode_jpegs, encode_lossless
+from shardforge.imaging.stored import Codec, StoredImage, encode_jpegs, encode_lossless
 
 SAMPLINGS = ["411", "420", "422", "440", "444"]
 
@@ -203,14 +203,73 @@ def test_one_pass_decoding_leaves_anything_unusual_to_libjpeg(sampling):
     pixels = photo(75, 41)
     data = opencv_jpeg(pixels, sampling)
     assert np.array_equal(decoded_in_one_pass(data), pillow_pixels(data))
+    assert np.array_equal(decoded_in_one_pass(data[:-2] + bytes(3) + data[-2:]), pillow_pixels(data))
     middle = len(data) - 200
     for odd in (
         data[:middle] + b"\xff\xd9",
         data[:middle] + b"\xff\xd9" + data[middle:],
-        data[:-2] + bytes(3) + data[-2:],
         opencv_jpeg(pixels, sampling, cv2.IMWRITE_JPEG_RST_INTERVAL, 2),
         encoded(pixels, keep_rgb=True),
         encoded(pixels, progressive=True),
         encoded(pixels, mode="CMYK"),
     ):
         assert decoded_in_one_pass(odd) is None
+
+
+def sky_over(pixels, rows):
+    pixels[:rows] = 90, 140, 220
+    return pixels
+
+
+@pytest.mark.parametrize("sampling", ["4:2:0", "4:4:4"])
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        pytest.param(lambda: photo(1700, 1100), id="several rounds"),
+        pytest.param(lambda: np.full((900, 1300, 3), 77, np.uint8), id="so even that guesses never fall into step"),
+        pytest.param(lambda: np.tile(photo(16, 16), (40, 50, 1)), id="one MCU over and over"),
+        pytest.param(lambda: sky_over(photo(2000, 1600), 1500), id="more blocks than a stretch has room for"),
+        pytest.param(lambda: photo(30_000, 17), id="rows longer than a round"),
+        pytest.param(lambda: photo(9, 9000), id="many short rows"),
+    ],
+)
+def test_reading_in_several_places_gives_what_reading_in_one_does(pixels, sampling):
+    for options in ({"quality": 30, "optimize": True}, {"quality": 97}, {"quality": 80, "restart_marker_blocks": 7}):
+        data = encoded(pixels(), subsampling=sampling, **options)
+        height, width, _ = (expected := pillow_pixels(data)).shape
+        if "restart_marker_blocks" not in options:
+            assert np.array_equal(decoded_in_one_pass(data), expected)
+        image = StoredImage(make_seekable(data), Codec.SEEKABLE_JPEG, width, height)
+        for left, top in [(0, 0), (width // 2, height // 3), (width - 1, height - 1)]:
+            assert np.array_equal(image.region(left, top, width, height)[0], expected[top:, left:])
+
+
+def test_a_run_of_zeros_past_its_block_ends_there_as_in_libjpeg():
+    header = encoded(np.zeros((8, 16), np.uint8), quality=50)
+    *_, scan = segments(header)
+    no_change, sixteen_zeros, fifteen_zeros_then_a_bit, end_of_block = "00", "11111111001", "1111111111110101", "1010"
+    for last in (sixteen_zeros, fifteen_zeros_then_a_bit + "1"):
+        bits = no_change + "001" + 3 * sixteen_zeros + last + no_change + "000" + end_of_block
+        coded = int(bits + "1" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8)).replace(b"\xff", b"\xff\0")
+        data = header[: scan.start + len(scan.payload)] + coded + b"\xff\xd9"
+        image = StoredImage(make_seekable(data), Codec.SEEKABLE_JPEG, 16, 8)
+        assert np.array_equal(image.region(0, 0, 16, 8)[0], pillow_pixels(data))
+        assert np.array_equal(decoded_in_one_pass(data), pillow_pixels(data))
+
+
+def test_files_that_are_decoded_and_encoded_together_do_not_affect_one_another():
+    kinds = [{}, {}, {"optimize": True}, {"mode": "L"}, {"progressive": True}, {"optimize": True}, {"subsampling": 0}]
+    files = [encoded(photo(150 + 9 * n, 200 - 11 * n, seed=n), **options) for n, options in enumerate(kinds)]
+    files.append(encoded(photo(20, 30), "PNG"))
+    expected = list(map(pillow_pixels, files))
+    assert all(map(np.array_equal, (each.pixels for each in Picture.quickly(files)), expected))
+    assert [each.data for each in encode_jpegs(expected, 90, "420")] == [
+        make_seekable(libjpegs(pixels, 90, "420")) for pixels in expected
+    ]
+
+    too_many_short_codes = bytearray(files[0])
+    counts = next(each.start + 1 for each in segments(files[0]) if each.marker == HUFFMAN)
+    too_many_short_codes[counts : counts + 3] = 3, 1, 2
+    mixed = [files[0], files[0][:-300] + b"\xff\xd9", bytes(too_many_short_codes), files[1]]
+    found = decode_ordinary([(data, list(segments(data, header_only=True))) for data in mixed])
+    assert found[1:3] == [None, None] and all(map(np.array_equal, found[::3], expected))

@@ -16,7 +16,7 @@ import shardforge
 from benchmarks.harness import Contenders, Setting, build_train, ours, work
 from benchmarks.linked_data import linked_imagenet
 from shardforge.imaging import resample
-from shardforge.imaging.jpeg.decoder import decode
+from shardforge.imaging.jpeg.decoder import decode_regions
 from shardforge.imaging.stored import StoredImage
 from shardforge.shards.gathering import gather
 
@@ -97,7 +97,7 @@ def python_microseconds(url: str) -> float:
 
     loader, rounds = shardforge.loader(url, 64, num_workers=0), []
     with (
-        mock.patch.object(decode, "call", timed(decode.call)),
+        mock.patch.object(decode_regions, "call", timed(decode_regions.call)),
         mock.patch.object(resample._resample, "call", timed(resample._resample.call)),
         mock.patch("simplejpeg.decode_jpeg", timed(sys.modules["simplejpeg"].decode_jpeg)),
         mock.patch.object(gather, "call", timed(gather.call)),

@@ -37,7 +37,7 @@ def _noise(width: int, height: int) -> np.ndarray:
 @cache
 def _jpegs() -> list[bytes]:
     files = []
-    for size in (1, 1), (17, 9), (48, 32), (150, 41):
+    for size in (1, 1), (17, 9), (48, 32), (150, 41), (290, 140):
         for mode, options in [*(("RGB", each) for each in _OPTIONS), ("L", {}), ("CMYK", {})]:
             Image.fromarray(_noise(*size)).convert(mode).save(stream := io.BytesIO(), "JPEG", **options)
             files.append(stream.getvalue())
@@ -54,7 +54,7 @@ def _stored() -> list[StoredImage]:
 def warm_up() -> None:
     for image in _stored():
         image.region(0, 0, 1, 1)
-    encode_jpegs([_noise(8, 8)], 90, "420")
+    encode_jpegs([Picture.quickly(_jpegs()[:1])[0].pixels], 90, "420")
 
 
 def _with_changed_segment(rng: Random, data: bytes) -> bytes:

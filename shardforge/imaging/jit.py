@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,11 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return subroutine(function, forceinline=True, _nrt=False)
 
 
+def pasted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function that becomes part of its caller. Each level of calls compiles all below it again."""
+    return numba.njit(inline="always")(function)
+
+
 def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any, span: Any) -> Any:
     """Emit a `pointee` pointer to flat element `index`. Under NUMBA_BOUNDSCHECK, `span` elements there must exist."""
     record = context.make_array(array_type)(context, builder, array)
@@ -95,7 +101,15 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any,
 
 
 @intrinsic
-def bytes_at(typing: Any, place: Any) -> Any:
-    """A pointer for `numba.carray`, so that a kernel can take many arrays. Its caller keeps them alive."""
-    pointer = types.CPointer(types.uint8)
-    return pointer(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], cgutils.voidptr_t)
+def bytes_at(typing: Any, place: Any, shape: Any) -> Any:
+    """The read-only uint8 array at an address, so that a kernel can take many. Its caller keeps them alive."""
+    kind = array_of(types.uint8, len(shape))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        from numba.np.arrayobj import populate_array
+
+        array, sides = context.make_array(kind)(context, builder), cgutils.unpack_tuple(builder, args[1])
+        strides = list(accumulate(sides[:0:-1], builder.mul, initial=cgutils.intp_t(1)))[::-1]
+        return populate_array(array, builder.inttoptr(args[0], array.data.type), sides, strides, 1, None)._getvalue()
+
+    return kind(types.int64, types.UniTuple(types.int64, len(shape))), generate

@@ -141,6 +141,16 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_packed(typing: Any, array: Any, index: Any) -> Any:
+    """Thirty-two int16 from a flat index, two to a lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, array, args[0], args[1], _INTS, 2 * LANES), align=1)
+
+    return _lanes(array, types.intp), generate
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
     """The reverse of `load`. A narrower array takes each lane's low bits."""
     stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
@@ -200,12 +210,14 @@ def load_word_pairs(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def transpose(typing: Any, tile: Any) -> Any:
-    """Transpose the 16×16 int32 array `tile` in place."""
+def transpose(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Write the transpose of the 16×16 int32 from a flat index to another, which may be the same."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        places = [address(context, builder, tile, args[0], _I64(row * LANES), _INTS, LANES) for row in range(LANES)]
-        rows = [builder.load(place, align=4) for place in places]
+        def row_of(kind: Any, array: Any, index: Any, row: int) -> Any:
+            return address(context, builder, kind, array, builder.add(index, _I64(row * LANES)), _INTS, LANES)
+
+        rows = [builder.load(row_of(source, args[0], args[1], row), align=4) for row in range(LANES)]
         for bit in (1, 2, 4, 8):  # Each round swaps one bit of the row number with that bit of the column number.
             low = [lane + LANES - bit if lane & bit else lane for lane in range(LANES)]
             for row in range(LANES):
@@ -213,10 +225,10 @@ def transpose(typing: Any, tile: Any) -> Any:
                     pair = rows[row], rows[row + bit]
                     rows[row] = _shuffle(builder, *pair, low)
                     rows[row + bit] = _shuffle(builder, *pair, (pick + bit for pick in low))
-        for place, vector in zip(places, rows):
-            builder.store(vector, place, align=4)
+        for row, vector in enumerate(rows):
+            builder.store(vector, row_of(target, args[2], args[3], row), align=4)
 
-    return types.void(tile), generate
+    return types.void(source, types.intp, target, types.intp), generate
 
 
 @intrinsic

@@ -88,7 +88,7 @@ def _resample_strip(
         for row in range(LANES):
             at = start + (min(top + row, height - 1) * width + x) * 3
             store(tile, row * LANES, load_pixels(memory, at, width - x))
-        transpose(tile)
+        transpose(tile, 0, tile, 0)
         for column in range(LANES):
             pixels, at = load(tile, column * LANES), (x - left + column) * 3 * LANES
             store(columns, at, pixels)
@@ -107,7 +107,7 @@ def _resample_strip(
                 at += 3 * LANES
             red, green = clamp_to_byte(red >> WEIGHT_BITS), clamp_to_byte(green >> WEIGHT_BITS)
             store(tile, column * LANES, red | green << 8 | clamp_to_byte(blue >> WEIGHT_BITS) << 16)
-        transpose(tile)
+        transpose(tile, 0, tile, 0)
         for row in range(LANES):
             pixels, at = load(tile, row * LANES), (slot + row) * 3 * pitch + x
             store(ring, at, pixels)

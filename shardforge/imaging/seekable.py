@@ -5,6 +5,7 @@ pixels against libjpeg's for every file that it keeps. docs/format.md gives the 
 """
 
 from functools import cache
+from itertools import accumulate, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +29,6 @@ from shardforge.imaging.jpeg.layout import (
 from shardforge.imaging.jpeg.seeking import find_points
 from shardforge.imaging.jpeg.segments import END, Segment
 from shardforge.imaging.numbers import table
-
-_FROM_FOOTERS, _BY_ADDRESS = np.empty((0, 0), np.int64), np.empty(0, np.uint8)
 
 
 def make_seekable(data: bytes) -> bytes | None:
@@ -97,7 +96,7 @@ def regions(start: Any, stop: Any, width: Any, height: Any, box: tuple[Any, ...]
 
 def decode_regions(files: np.ndarray, wanted: np.ndarray, pixels: np.ndarray) -> None:
     """Fill the bytes `pixels` with the `regions` that are wanted of the seekable JPEGs in `files`."""
-    if decoder.decode.call(files, wanted, pixels, _FROM_FOOTERS) < len(wanted):
+    if not decoder.decode_regions.call(files, wanted, pixels):
         raise ValueError("its seek table does not fit its data")
 
 
@@ -115,17 +114,13 @@ def decode_ordinary(files: list[tuple[bytes, list[Segment]]]) -> list[np.ndarray
     if not plain:
         return found
     layouts, contents = np.array(list(plain.values())), [np.frombuffer(files[number][0], np.uint8) for number in plain]
-    starts, lengths = np.array([(each.ctypes.data, len(each)) for each in contents]).T
-    widths, heights = layouts[:, WIDTH], layouts[:, HEIGHT]
-    sizes = 3 * widths * heights
-    places, pixels = sizes.cumsum() - sizes, scratch((int(sizes.sum()),), np.uint8)
-    wanted = regions(starts, starts + lengths, widths, heights, (0, 0, widths, heights), places)
-    invalid = -1
-    for row, (number, place, size) in enumerate(zip(plain, places.tolist(), sizes.tolist())):
-        if row > invalid:
-            invalid = row + decoder.decode.call(_BY_ADDRESS, wanted[row:], pixels, layouts[row:])
-        if row < invalid:
-            found[number] = pixels[place : place + size].reshape(heights[row], -1, 3)
+    widths, heights = layouts[:, WIDTH].tolist(), layouts[:, HEIGHT].tolist()
+    places = [0, *accumulate(3 * width * height for width, height in zip(widths, heights))]
+    wanted = np.array([(each.ctypes.data, len(each), place) for each, place in zip(contents, places)], np.int64)
+    pixels = scratch((places[-1],), np.uint8)
+    are_filled = decoder.decode_whole.call(wanted, layouts, pixels).tolist()
+    for number, (start, stop), height in compress(zip(plain, pairwise(places), heights), are_filled):
+        found[number] = pixels[start:stop].reshape(height, -1, 3)
     return found
 
 

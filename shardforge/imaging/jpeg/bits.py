@@ -47,15 +47,14 @@ def shift_down(typing: Any, word: Any, count: Any) -> Any:
 
 
 @intrinsic
-def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """A conditional expression that never becomes a branch, for conditions that no processor can foresee."""
+def put_two(typing: Any, data: Any, index: Any, both: Any) -> Any:
+    """Write two int16 from `index`, the first from the low bits."""
+    kind = ir.IntType(32)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(builder.trunc(args[2], kind), address(context, builder, data, args[0], args[1], kind, 2), align=1)
 
-    return types.int64(types.boolean, types.int64, types.int64), generate
+    return types.void(data, types.int64, types.int64), generate
 
 
 def part_of(shift: int, width: int, signed: bool = False) -> Any:

@@ -1,24 +1,14 @@
-"""The decoder's kernel, which takes each row of MCUs through the other stages."""
+"""The decoder's kernels: for regions of seekable JPEGs, and for the whole of ordinary ones."""
 
 import numpy as np
-from numba import carray, types
+from numba import types
 
-from shardforge.imaging.jit import array_of, bytes_at, kernel, leaf
-from shardforge.imaging.jpeg.bits import count_stuffing, unstuff
-from shardforge.imaging.jpeg.colour import GUTTER, RING_ROWS, row_start, write_row
-from shardforge.imaging.jpeg.huffman import (
-    LEVELS,
-    MAX_MCU_BYTES,
-    OVERRUN,
-    TABLES_LENGTH,
-    read_mcus,
-    read_tables,
-    room_for,
-)
-from shardforge.imaging.jpeg.idct import inverse_dct
+from shardforge.imaging.jit import array_of, bytes_at, kernel, leaf, pasted
+from shardforge.imaging.jpeg.bits import SLACK, count_stuffing, unstuff
+from shardforge.imaging.jpeg.codes import Codes, no_codes, read_codes
+from shardforge.imaging.jpeg.huffman import AT_ONCE, MCU, STRETCH, begin, read_stretches, room_for
 from shardforge.imaging.jpeg.layout import (
     ACROSS,
-    COMPONENTS,
     DOWN,
     FIELDS,
     FOOTER_BYTES,
@@ -27,15 +17,19 @@ from shardforge.imaging.jpeg.layout import (
     POINT_BYTES,
     POINTS_AT,
     POSITION_MASK,
+    RESTART_INTERVAL,
     SCAN_AT,
     STRIDE,
-    TABLES,
     WIDTH,
     grid,
     is_sound,
     level_at,
 )
-from shardforge.imaging.lanes import LANES, aligned_ints
+from shardforge.imaging.jpeg.rows import canvas_for, draw_row, take_mcus
+from shardforge.imaging.jpeg.scan import open_scan, take_next
+
+# The rows that are read together should stay in the second-level cache.
+_COEFFICIENTS_PER_BAND = 1 << 18
 
 
 @leaf
@@ -46,27 +40,24 @@ def _little_endian(data: np.ndarray, at: int, size: int) -> int:
     return value
 
 
-@kernel(array_of(types.uint8), array_of(types.int64, 2), array_of(types.uint8, writable=True), array_of(types.int64, 2))
-def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layouts: np.ndarray) -> int:
-    """Fill `pixels` with RGB regions of seekable JPEGs, up to the first that is invalid. Return how many were filled.
+@kernel(array_of(types.uint8), array_of(types.int64, 2), array_of(types.uint8, writable=True))
+def decode_regions(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray) -> bool:
+    """Fill `pixels` with RGB regions of seekable JPEGs, and return whether all of them were valid.
 
     A row of `regions` holds where a file starts and stops in `files`, its width and height, the region's left, top,
-    right and bottom, and where that goes in `pixels`. Given `layouts`, files need no seek tables, and their starts
-    and stops are addresses. A region is then a whole image, and the scan must hold just that, with nothing odd in it.
+    right and bottom, and where that goes in `pixels`.
     """
-    fields, tables, levels = np.empty(FIELDS, np.int64), np.empty(TABLES_LENGTH, np.int64), np.empty(LEVELS, np.int64)
-    work, seeks = aligned_ints(np.int64(64 * LANES)), len(layouts) == 0
-    for n in range(len(regions)):
-        start, stop, width, height = regions[n, 0], regions[n, 1], regions[n, 2], regions[n, 3]
-        data, out = files[start:stop] if seeks else carray(bytes_at(start), stop - start), pixels[regions[n, 8] :]
-        left, top, right, bottom = regions[n, 4], regions[n, 5], regions[n, 6], regions[n, 7]
-        footer_at = len(data) - (FOOTER_BYTES if seeks else MARKER_BYTES)
+    codes, fields, levels = no_codes(), np.empty(FIELDS, np.int64), np.empty(3, np.int64)
+    for region in regions:
+        data, out, width, height = files[region[0] : region[1]], pixels[region[8] :], region[2], region[3]
+        left, top, right, bottom = box = region[4], region[5], region[6], region[7]
+        footer_at = len(data) - FOOTER_BYTES
         if footer_at < 0:
-            return n
+            return False
         for field in range(FIELDS):
-            fields[field] = _little_endian(data, footer_at + 4 * field, np.int64(4)) if seeks else layouts[n, field]
-        if not (is_sound(fields, footer_at) and read_tables(data, fields, tables)):
-            return n
+            fields[field] = _little_endian(data, footer_at + 4 * field, np.int64(4))
+        if not (is_sound(fields, footer_at) and read_codes(data, fields, codes)):
+            return False
         columns, rows, per_row = grid(fields)
         across, down, stride = fields[ACROSS], fields[DOWN], fields[STRIDE]
         scan_at, points_at = fields[SCAN_AT], fields[POINTS_AT]
@@ -74,48 +65,74 @@ def decode(files: np.ndarray, regions: np.ndarray, pixels: np.ndarray, layouts: 
             0 <= left < right <= width == fields[WIDTH]
             and 0 <= top < bottom <= height == fields[HEIGHT]
             and 3 * (right - left) * (bottom - top) <= len(out)
-            and (points_at == footer_at - POINT_BYTES * (rows * per_row + 1) or not seeks)
+            and points_at == footer_at - POINT_BYTES * (rows * per_row + 1)
         ):
-            return n
+            return False
 
         # Upsampled chroma depends on the sample next to it.
         margin_x, margin_y = int(across == 2), int(down == 2)
         first_point = max(left - margin_x, 0) // (8 * across * stride)
         first_column, last_column = first_point * stride, min(-(-(right + margin_x) // (8 * across)), columns)
-        count, last_point, x = last_column - first_column, -(-last_column // stride), first_column * 8 * across
-        decoded = min(count * 8 * across, width - x)
+        first_row, last_row = max(top - margin_y, 0) // (8 * down), min(-(-(bottom + margin_y) // (8 * down)), rows)
+        count, last_point = last_column - first_column, -(-last_column // stride)
+        room, canvas = room_for(count, fields), canvas_for(count, fields)
+        bands = (last_row - first_row) // max(_COEFFICIENTS_PER_BAND // room, 2 * AT_ONCE) + 1
+        band = -(-(last_row - first_row) // (bands * AT_ONCE)) * AT_ONCE
+        stream, coefficients = np.empty(points_at - scan_at + band + SLACK, np.uint8), np.empty(band * room, np.int16)
+        stretches, points = np.empty((band, STRETCH), np.int64), np.empty(band, np.int64)
 
-        stream, (plan, coefficients) = np.empty(points_at - scan_at + MAX_MCU_BYTES, np.uint8), room_for(count, fields)
-        planes = np.empty((3, RING_ROWS + 1, 3 * GUTTER - count * 8 * across // (-8 * LANES) * 8 * LANES), np.uint8)
-        y, start, stop, bit, size = top, scan_at, points_at, np.int64(0), np.int64(0)
-        levels[0] = levels[1] = levels[2] = levels[OVERRUN] = 0
-        for row in range(max(top - margin_y, 0) // (8 * down), min(-(-(bottom + margin_y) // (8 * down)), rows)):
-            if seeks:
-                row_at = points_at + POINT_BYTES * row * per_row
-                point = _little_endian(data, row_at + POINT_BYTES * first_point, np.int64(POINT_BYTES))
+        for start_row in range(first_row, last_row, band):
+            used, length = 0, min(band, last_row - start_row)
+            for number in range(length):
+                row_at = points_at + POINT_BYTES * (start_row + number) * per_row
+                point = points[number] = _little_endian(data, row_at + POINT_BYTES * first_point, np.int64(POINT_BYTES))
                 last = _little_endian(data, row_at + POINT_BYTES * last_point, np.int64(POINT_BYTES))
-                start, bit = scan_at + (point & POSITION_MASK) // 8, point & 7
+                start, bit = scan_at + (point & POSITION_MASK) // 8, 8 * used + (point & 7)
                 stop = min(scan_at + (last & POSITION_MASK) // 8 + 1, points_at)
+                used += unstuff(data, start, stop, stream[used:], len(stream) - SLACK - used)[1]
+                mcu = (start_row + number) * columns + first_column
+                begin(stretches[number], bit, 8 * used + 1, 8 * used, mcu, mcu + count, number * room)
+            read_stretches(stream, stretches[:length], fields, codes, coefficients, points[:0])
+            for number in range(length):
+                mcu = (start_row + number) * columns + first_column
+                if stretches[number, MCU] != mcu + count:
+                    return False
                 for component in range(3):
-                    levels[component] = level_at(point, component)
-            if seeks or row == 0:
-                _, size = unstuff(data, start, stop, stream, stop)
-            first = row * columns + first_column
-            bit = read_mcus(stream, bit, size, first, count, fields, tables, levels, plan, coefficients)
-            if bit < 0 or (levels[OVERRUN] and not seeks):
-                return n
+                    levels[component] = level_at(points[number], component)
+                take_mcus(coefficients, number * room, mcu, np.int64(0), count, fields, levels, canvas)
+                draw_row(canvas, start_row + number, first_column * 8 * across, data, fields, box, out)
+    return True
 
-            for block_row in range(down + fields[COMPONENTS] - 1):
-                component = max(block_row - down + 1, 0)
-                at = row_start(planes, component, 8 * (row if component else row * down + block_row))
-                steps = data[fields[TABLES + 3 * component + 2] :]
-                blocks = count if component else count * across
-                first = block_row * (len(coefficients) // (down + 2))
-                if not (inverse_dct(coefficients, first, blocks, steps, work, planes, at) or seeks):
-                    return n
-            while y < bottom and (y + margin_y < (row + 1) * 8 * down or row == rows - 1):
-                write_row(planes, y, left - x, decoded, fields, out, y - top, right - left)
-                y += 1
-        if not (seeks or (bit + 7) // 8 == size == stop - start - count_stuffing(stream, np.int64(0), size)):
-            return n
-    return len(regions)
+
+@pasted
+def _decode_whole(data: np.ndarray, fields: np.ndarray, codes: Codes, out: np.ndarray) -> bool:
+    if not (is_sound(fields, len(data) - MARKER_BYTES) and read_codes(data, fields, codes)):
+        return False
+    (columns, rows, _), scan, zero = grid(fields), open_scan(data, fields, False), np.int64(0)
+    markers = fields[POINTS_AT] - fields[SCAN_AT] - scan.size - count_stuffing(scan.stream, zero, scan.size)
+    if markers or fields[RESTART_INTERVAL]:  # libjpeg checks that each is in its place.
+        return False
+    canvas, levels, box = (
+        canvas_for(columns, fields),
+        np.zeros(3, np.int64),
+        (zero, zero, fields[WIDTH], fields[HEIGHT]),
+    )
+    for row in range(rows):
+        if take_next(scan, columns, fields, codes, levels, canvas) < 0:
+            return False
+        if not draw_row(canvas, row, zero, data, fields, box, out):
+            return False
+    return True
+
+
+@kernel(array_of(types.int64, 2), array_of(types.int64, 2, writable=True), array_of(types.uint8, writable=True))
+def decode_whole(files: np.ndarray, layouts: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """Fill `pixels` with RGB, and return for each file whether that is what libjpeg gives.
+
+    A row of `files` holds a file's address, its length, and where its image goes in `pixels`.
+    """
+    codes, are_filled = no_codes(), np.empty(len(files), np.bool_)
+    for number, file in enumerate(files):
+        data = bytes_at(file[0], (file[1],))
+        are_filled[number] = _decode_whole(data, layouts[number], codes, pixels[file[2] :])
+    return are_filled

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import carray, types
+from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from shardforge.imaging.jit import array_of, bytes_at, inlined, kernel, leaf, subroutine
@@ -17,14 +17,14 @@ from shardforge.imaging.jpeg.forward import (
     find_symbols,
     subsample_row,
 )
-from shardforge.imaging.jpeg.huffman import MAX_MCU_BYTES
-from shardforge.imaging.jpeg.layout import ACROSS, DOWN, POSITION_MASK, TABLES, seek_point
+from shardforge.imaging.jpeg.layout import ACROSS, DOWN, MAX_LUMA_BLOCKS, POSITION_MASK, TABLES, seek_point
 from shardforge.imaging.lanes import LANES, aligned_ints, prefetch
 
 # A row of codes is indexed by zeros × 16 + bit length. An entry is the bits to write, with room for the value, × 2³² +
 # their number. After 16 zeros or more, that number is too large to be written at once. DC codes follow, by bit length.
 _DC, _LONGEST_WORD = 64 * 16, 56
 _SIXTEEN_ZEROS, _END_OF_BLOCK = 0xF0, 0
+_MAX_MCU_BYTES = (MAX_LUMA_BLOCKS + 2) * 64 * 4 + SLACK
 _kind, _value, _length, _word = part_of(0, 16), part_of(16, 16), part_of(0, 32), part_of(32, 32)
 
 
@@ -121,7 +121,11 @@ def _encode(
     planes, chroma = np.zeros((down + 2, 8, pitch), np.uint8), aligned_ints(pitch + LANES)
     symbols, work = aligned_ints((down + 2) * groups * SLOTS * LANES), aligned_ints(np.int64(64 * LANES))
     points, levels = np.empty(rows * columns + 1, np.int64), np.zeros(3, np.int64)
-    stream, bits, position = np.empty(height * width // 2 + columns * MAX_MCU_BYTES, np.uint8), np.int64(0), np.int64(0)
+    stream, bits, position = (
+        np.empty(height * width // 2 + columns * _MAX_MCU_BYTES, np.uint8),
+        np.int64(0),
+        np.int64(0),
+    )
     for row in range(rows):
         for line in range(8):
             # Below the image, luma repeats its last row, and chroma its last subsampled row.
@@ -144,7 +148,7 @@ def _encode(
                     ahead += 64
                 find_symbols(planes, at, divisors[component], work, symbols, start)
 
-        if position // 8 + columns * MAX_MCU_BYTES > len(stream):
+        if position // 8 + columns * _MAX_MCU_BYTES > len(stream):
             full, stream = stream, np.empty(2 * len(stream), np.uint8)
             for at in range(len(full)):
                 stream[at] = full[at]
@@ -169,4 +173,4 @@ def encode(
     images: np.ndarray, fields: np.ndarray, codes: np.ndarray, divisors: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return each image's scan and points. A row of `images` is the address of its pixels, its height and its width."""
-    return [_encode(carray(bytes_at(row[0]), (row[1], row[2], 3)), fields, codes, divisors) for row in images]
+    return [_encode(bytes_at(row[0], (row[1], row[2], np.int64(3))), fields, codes, divisors) for row in images]

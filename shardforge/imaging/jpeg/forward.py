@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardforge.imaging.jit import inlined, leaf
-from shardforge.imaging.jpeg.idct import CONSTANT_BITS, KEPT_BITS, ZIGZAG
+from shardforge.imaging.jpeg.idct import CONSTANT_BITS, KEPT_BITS, WORK_AT
 from shardforge.imaging.lanes import LANES, bit_lengths, load, load_pixels, load_word_pairs, splat, store
 
 # Symbols are kept as [group of 16 blocks, slot, block]. Slot 0 is the DC value. A later zigzag position holds the zeros
@@ -14,7 +14,6 @@ from shardforge.imaging.lanes import LANES, bit_lengths, load, load_pixels, load
 SLOTS, NONZERO, NOTHING = 67, 65, 16
 # Multiplying by a reciprocal with this many bits divides every coefficient exactly.
 RECIPROCAL_BITS = 19
-_BY_POSITION = np.argsort(ZIGZAG, axis=None)
 
 
 @leaf
@@ -84,7 +83,7 @@ def find_symbols(
 ) -> None:
     """Turn the 16 blocks at flat index `at` into a group of symbols at flat index `start`.
 
-    `divisors` holds each zigzag position's quantisation step and its reciprocal, and `work` is int32 [64,16].
+    `divisors` holds each zigzag position's quantisation step and its reciprocal, and `work` is 64 × 16 int32.
     """
     for row in range(8):
         a, b = load_word_pairs(planes, at + row * planes.shape[2])
@@ -113,7 +112,7 @@ def find_symbols(
     for half in range(2):
         nonzero = splat(0)
         for position in range(32 * half, 32 * half + 32):
-            value = load(work, _BY_POSITION[np.uintp(position)] * LANES)
+            value = load(work, WORK_AT[np.uintp(position)])
             sign = value >> 31
             size = ((value ^ sign) - sign + 4 * divisors[np.uintp(position), 0]) >> 3
             size = size * divisors[np.uintp(position), 1] >> RECIPROCAL_BITS

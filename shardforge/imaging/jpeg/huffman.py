@@ -1,119 +1,41 @@
-"""From a baseline JPEG's bit stream to coefficients, starting at any MCU.
+"""From a baseline JPEG's bit stream to coefficients, in four places at once.
 
-Each look-up must wait for the one before it, so the tables decode two symbols at once wherever both fit.
+In one place, each look-up waits for the one before it, and each block ends in a mispredicted branch. Here a step has no
+branch, and the processor overlaps those of four *stretches*, each of which starts at an MCU.
 """
 
 import numpy as np
 
-from shardforge.imaging.jit import inlined, leaf, subroutine
-from shardforge.imaging.jpeg.bits import SLACK, part_of, select, shift_down, word_at
-from shardforge.imaging.jpeg.layout import ACROSS, COMPONENTS, DOWN, MAX_LUMA_BLOCKS, RESTART_INTERVAL, TABLES
-from shardforge.imaging.lanes import LANES
+from shardforge.imaging.jit import inlined, leaf
+from shardforge.imaging.jpeg.bits import put_two, shift_down, word_at
+from shardforge.imaging.jpeg.codes import CHUNK, Codes, bias_of, leading_of, look_up, run_of
+from shardforge.imaging.jpeg.layout import RESTART_INTERVAL, blocks_per_mcu
 
-# Coefficients are kept as [row of blocks, group of 16 blocks, zigzag position, block]. The positions past 63 take
-# whatever two symbols may write beyond a block's end, which then needs no branch.
-POSITIONS = 95
-# No MCU reads more than this, whatever its bytes are.
-MAX_MCU_BYTES = (MAX_LUMA_BLOCKS + 2) * 64 * 4 + SLACK
-# `levels` holds each component's DC value, and then whether any run of zeros has gone past the end of its block.
-LEVELS, OVERRUN = 4, 3
+AT_ONCE = 4
 
-# A decoding table is a stretch of int64: entries for the short codes, the bound and offset of each code length, then an
-# entry for each symbol. The last table is scratch.
-_FAST_BITS = 10
-_BOUNDS = 1 << _FAST_BITS
-_OFFSETS = _BOUNDS + 17
-_SYMBOLS = _OFFSETS + 17
-_TABLE = _SYMBOLS + 256
-_SCRATCH, TABLES_LENGTH = 6, 7 * _TABLE
-
-# An entry's bytes: all the bits that it takes; those of its first symbol, that one's move along the zigzag, and its
-# value; both symbols' move; and a mask for the last one's value. A lone symbol is both first and last, and has the
-# length of its code in place of the first value. A position counts `_STEP`, which an address can scale for nothing.
-_FIRST_BITS, _FIRST_MOVE, _FIRST_VALUE, _MOVE, _MASK = 8, 16, 24, 32, 48
-_STEP, _END_OF_BLOCK = 4, 512
-_LAST = 63 * _STEP
-
-_bits, _first_bits, _first_move = part_of(0, 8), part_of(_FIRST_BITS, 8), part_of(_FIRST_MOVE, 8)
-_first_value, _move, _mask = part_of(_FIRST_VALUE, 8, signed=True), part_of(_MOVE, 16), part_of(_MASK, 16)
+# A stretch is a row of integers. BIT is its position in the stream, which is past LIMIT if it has met invalid data. MCU
+# is the number of the first MCU that it has not read soundly. Its coefficients start at PLACE.
+BIT, LIMIT, MCU, PLACE, _AT, _PAUSE_AT, _STOP_BIT, _STOP_MCU, STRETCH = range(9)
 
 
 @inlined
-def _blocks_per_mcu(fields: np.ndarray) -> int:
-    return fields[ACROSS] * fields[DOWN] + fields[COMPONENTS] - 1
-
-
-@subroutine
-def room_for(mcus: int, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a plan, with each block's DC table, place and component in the stream's order, and zeroed coefficients.
-
-    Working these out between blocks would add to the wait after each block's mispredicted end.
-    """
-    across, down, at = fields[ACROSS], fields[DOWN], 0
-    pitch, last_tables = -(-mcus * across // LANES) * POSITIONS * LANES, 2 - _shares_tables(fields)
-    plan = np.zeros(3 * mcus * _blocks_per_mcu(fields) + 1, np.int64)
-    for mcu in range(mcus):
-        for row in range(down + fields[COMPONENTS] - 1):
-            component, blocks = (0, across) if row < down else (row - down + 1, 1)
-            for column in range(mcu * blocks, (mcu + 1) * blocks):
-                plan[at], plan[at + 2] = 2 * min(component, last_tables) * _TABLE, component
-                plan[at + 1] = row * pitch + (column & -LANES) * POSITIONS + (column & LANES - 1)
-                at += 3
-    return plan, np.zeros((down + 2) * pitch, np.int16)
-
-
-@inlined
-def _value(bits: int, taken: int, mask: int) -> int:
-    """The signed value that ends the first `taken` of `bits`."""
-    value = shift_down(bits, -taken) & mask
-    return value if value > mask - value else value - mask
-
-
-@inlined
-def _shares_tables(fields: np.ndarray) -> bool:
-    """Whether both chroma components use the same codes, as they nearly always do."""
-    return fields[TABLES + 3] == fields[TABLES + 6] and fields[TABLES + 4] == fields[TABLES + 7]
+def begin(stretch: np.ndarray, bit: int, stop_bit: int, limit: int, mcu: int, stop_mcu: int, place: int) -> None:
+    """Set a stretch to end before `stop_mcu`, or with the MCU that reaches `stop_bit`. `place` must start a chunk."""
+    stretch[BIT], stretch[_STOP_BIT], stretch[LIMIT] = bit, min(stop_bit, limit + 1), limit
+    stretch[MCU], stretch[_STOP_MCU] = mcu, stop_mcu
+    stretch[PLACE] = stretch[_AT] = stretch[_PAUSE_AT] = place
 
 
 @leaf
-def read_tables(data: np.ndarray, fields: np.ndarray, tables: np.ndarray) -> bool:
-    """Fill tables 2c and 2c + 1 from component c's DC and AC codes. Return whether they are valid."""
-    for row in range(2 * min(fields[COMPONENTS], 3 - _shares_tables(fields))):
-        start, table = fields[TABLES + row // 2 * 3 + row % 2], tables[row * _TABLE :]
-        lone = tables[_SCRATCH * _TABLE :] if row % 2 else table
-        if start + 16 > len(data):
-            return False
-        code = count = filled = 0
-        for length in range(1, 17):
-            number = np.int64(data[start + length - 1])
-            if count + number > 256 or start + 16 + count + number > len(data) or code + number >= 1 << length:
-                return False
-            table[_OFFSETS + length] = count - code
-            for index in range(count, count + number):
-                run, size = np.int64(data[start + 16 + index]) >> 4, np.int64(data[start + 16 + index]) & 15
-                if run and not row % 2:
-                    return False
-                move = _STEP * (run + 1) if size or run == 15 else _STEP + _END_OF_BLOCK
-                entry = (length + size) * 257 | (move & 255) << _FIRST_MOVE | length << _FIRST_VALUE | move << _MOVE
-                table[_SYMBOLS + index] = entry = entry | ((1 << size) - 1) << _MASK
-                for slot in range(filled, filled + (_BOUNDS >> length)):
-                    lone[np.uintp(slot)] = entry
-                filled += _BOUNDS >> length
-            code, count = code + number, count + number
-            table[_BOUNDS + length] = code
-            code <<= 1
-        for slot in range(filled, _BOUNDS):
-            lone[np.uintp(slot)] = 0
-        for slot in range(_BOUNDS * (row % 2)):
-            entry, taken = lone[np.uintp(slot)], _bits(lone, slot)
-            second = slot << taken & _BOUNDS - 1
-            fits = entry != 0 and 0 < _first_value(lone, second) <= _FAST_BITS - taken
-            if fits and _move(lone, slot) < _END_OF_BLOCK and _mask(lone, slot) < 128:
-                value = _value(slot << (64 - _FAST_BITS), taken, _mask(lone, slot))
-                entry = entry & ~(255 << _FIRST_VALUE | -1 << _MASK) | (value & 255) << _FIRST_VALUE
-                entry += lone[np.uintp(second)] & (255 | -1 << _MOVE)
-            table[np.uintp(slot)] = entry
-    return True
+def room_for(mcus: int, fields: np.ndarray) -> int:
+    """The length of the chunks that hold this many MCUs."""
+    return -(-mcus // ((CHUNK - 1) // (64 * blocks_per_mcu(fields)))) * CHUNK
+
+
+@inlined
+def next_mcu_at(at: int, size: int) -> int:
+    """Where the MCU starts that follows one which ends at `at`."""
+    return at if (at & CHUNK - 1) + size < CHUNK else (at | CHUNK - 1) + 1
 
 
 @inlined
@@ -122,66 +44,90 @@ def _window(stream: np.ndarray, bit: int) -> int:
 
 
 @inlined
-def _look_up(table: np.ndarray, at: int, ahead: int, bits: int) -> tuple[int, int]:
-    """Return the slot for `bits` and how many it takes, 0 if invalid. `ahead` is their start, and is known sooner."""
-    slot = at + shift_down(ahead, -_FAST_BITS)
-    if _bits(table, slot):
-        return slot, _bits(table, slot)
-    for length in range(_FAST_BITS + 1, 17):
-        code = shift_down(bits, -length)
-        if code < table[np.uintp(at + _BOUNDS + length)]:
-            slot = at + _SYMBOLS + code + table[np.uintp(at + _OFFSETS + length)]
-            return slot, _bits(table, slot)
-    return slot, np.int64(0)
+def _write(
+    tables: np.ndarray, coefficients: np.ndarray, bit: int, at: int, bits: int, found: tuple[int, int]
+) -> tuple[int, int]:
+    """Write the coefficients that were found, and return `bit` and `at` after them."""
+    slot, minus_taken = found
+    last = min(at + run_of(tables, slot), at | 63)  # libjpeg too ends a run that is too long with its block.
+    value = shift_down(bits, minus_taken) + bias_of(tables, slot)
+    put_two(coefficients, at, leading_of(tables, slot))
+    coefficients[np.uintp(last)] = value
+    return bit - minus_taken, last + 1
+
+
+@inlined
+def _read_to_a_pause(stream: np.ndarray, four: tuple[np.ndarray, ...], codes: Codes, coefficients: np.ndarray) -> None:
+    """It is written out so that all stays in registers, and by stage so that no stage waits for the one before."""
+    a, b, c, d = four
+    bit_a, bit_b, bit_c, bit_d, at_a, at_b, at_c, at_d = a[BIT], b[BIT], c[BIT], d[BIT], a[_AT], b[_AT], c[_AT], d[_AT]
+    pauses = a[_PAUSE_AT], b[_PAUSE_AT], c[_PAUSE_AT], d[_PAUSE_AT]
+    stops = a[_STOP_BIT], b[_STOP_BIT], c[_STOP_BIT], d[_STOP_BIT]
+    while True:
+        bits = _window(stream, bit_a), _window(stream, bit_b), _window(stream, bit_c), _window(stream, bit_d)
+        found_a, found_b = look_up(codes, at_a, bits[0]), look_up(codes, at_b, bits[1])
+        found_c, found_d = look_up(codes, at_c, bits[2]), look_up(codes, at_d, bits[3])
+        bit_a, at_a = _write(codes.tables, coefficients, bit_a, at_a, bits[0], found_a)
+        bit_b, at_b = _write(codes.tables, coefficients, bit_b, at_b, bits[1], found_b)
+        bit_c, at_c = _write(codes.tables, coefficients, bit_c, at_c, bits[2], found_c)
+        bit_d, at_d = _write(codes.tables, coefficients, bit_d, at_d, bits[3], found_d)
+        if at_a >= pauses[0] or at_b >= pauses[1] or at_c >= pauses[2] or at_d >= pauses[3]:
+            break
+        if bit_a >= stops[0] or bit_b >= stops[1] or bit_c >= stops[2] or bit_d >= stops[3]:
+            break
+    a[BIT], b[BIT], c[BIT], d[BIT], a[_AT], b[_AT], c[_AT], d[_AT] = bit_a, bit_b, bit_c, bit_d, at_a, at_b, at_c, at_d
+
+
+@inlined
+def _goes_on(stretch: np.ndarray, fields: np.ndarray, coefficients: np.ndarray, ends: np.ndarray) -> bool:
+    """Whether a stretch has more to read. If it has paused, give it its next few MCUs."""
+    bit, at, size, interval = stretch[BIT], stretch[_AT], 64 * blocks_per_mcu(fields), fields[RESTART_INTERVAL]
+    if bit >= stretch[_STOP_BIT]:
+        unread, is_invalid = (stretch[_PAUSE_AT] - at) // size, bit > stretch[LIMIT]
+        stretch[MCU] = stretch[_STOP_MCU] = stretch[MCU] - unread - is_invalid
+        stretch[_PAUSE_AT] = at if is_invalid else stretch[_PAUSE_AT] - unread * size
+        stretch[_STOP_BIT] = (bit if is_invalid else stretch[LIMIT]) + 1
+    if at < stretch[_PAUSE_AT]:
+        return True
+    if len(ends) and bit <= stretch[LIMIT]:
+        ends[at // 64] = bit
+    mcu = stretch[MCU]
+    if mcu >= stretch[_STOP_MCU]:
+        return False
+    at = next_mcu_at(at, size)
+    count = 1 if len(ends) else min((~at & CHUNK - 1) // size, stretch[_STOP_MCU] - mcu)
+    if interval:
+        stretch[BIT], count = bit if mcu % interval else bit + 7 & ~7, min(count, interval - mcu % interval)
+    stretch[_AT], stretch[_PAUSE_AT], stretch[MCU] = at, at + count * size, mcu + count
+    for index in range(count * size):
+        coefficients[np.uintp(at + index)] = 0
+    return True
 
 
 @leaf
-def read_mcus(
+def read_stretches(
     stream: np.ndarray,
-    bit: int,
-    size: int,
-    first: int,
-    count: int,
+    stretches: np.ndarray,
     fields: np.ndarray,
-    tables: np.ndarray,
-    levels: np.ndarray,
-    plan: np.ndarray,
+    codes: Codes,
     coefficients: np.ndarray,
-) -> int:
-    """Read `count` MCUs, from number `first` at position `bit` of `size` unstuffed bytes, into zeroed `coefficients`.
+    ends: np.ndarray,
+) -> None:
+    """Read each stretch of an unstuffed stream to its end. DC values are left as the differences that it holds.
 
-    Return the position after them, or -1 if they are invalid. `levels` is carried along.
+    Unless `ends` is empty, it gets the bit position after each MCU, by the number of the block that follows.
     """
-    interval, per_mcu, seen, dc_at = fields[RESTART_INTERVAL], _blocks_per_mcu(fields), 0, plan[0]
-    restart, ahead = -first % interval * per_mcu if interval else -1, _window(stream, bit)
-    for block in range(count * per_mcu):
-        if block == restart:
-            bit, restart = (bit + 7) & ~7, restart + interval * per_mcu
-            ahead = _window(stream, bit)
-            levels[0] = levels[1] = levels[2] = 0
-        bits, start, component = _window(stream, bit), plan[np.uintp(3 * block + 1)], plan[np.uintp(3 * block + 2)]
-        slot, taken = _look_up(tables, dc_at, ahead, bits)
-        ac, dc_at = tables[np.uintp(dc_at + _TABLE) :], plan[np.uintp(3 * block + 3)]
-        if taken == 0:
-            return -1
-        levels[np.uintp(component)] += _value(bits, taken, _mask(tables, slot))
-        coefficients[np.uintp(start)] = levels[np.uintp(component)]
-        middle = position = 0
-        while position < _LAST:
-            ahead, bit = bits << (taken & 63), bit + taken
-            bits = _window(stream, bit)
-            slot, taken = _look_up(ac, np.int64(0), ahead, bits)
-            if taken == 0:
-                return -1
-            middle, position = position + _first_move(ac, slot), position + _move(ac, slot)
-            value, last_value = _first_value(ac, slot), _value(bits, taken, _mask(ac, slot))
-            coefficients[np.uintp(start + middle * (LANES // _STEP))] = value
-            coefficients[np.uintp(start + (position & _END_OF_BLOCK - 1) * (LANES // _STEP))] = last_value
-        # If the first of two symbols filled the block, the other is the next block's.
-        taken = select(middle >= _LAST, _first_bits(ac, slot), taken)
-        position = select(middle >= _LAST, middle, position)
-        ahead, bit, seen = bits << (taken & 63), bit + taken, seen | position
-        if bit > 8 * size:
-            return -1
-    levels[OVERRUN] |= seen & (_LAST + _STEP)
-    return bit
+    oldest = 0
+    while True:
+        while oldest < len(stretches) and not _goes_on(stretches[oldest], fields, coefficients, ends):
+            oldest += 1
+        if oldest == len(stretches):
+            return
+        # When fewer are left, the oldest is read several times over, with the same result.
+        a = b = c = d = stretches[oldest]
+        count, number = 1, oldest + 1
+        while count < AT_ONCE and number < len(stretches):
+            if _goes_on(stretches[number], fields, coefficients, ends):
+                b, c, d, count = stretches[number], b, c, count + 1
+            number += 1
+        _read_to_a_pause(stream, (a, b, c, d), codes, coefficients)

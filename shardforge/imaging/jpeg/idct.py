@@ -5,22 +5,35 @@ from typing import Any
 import numpy as np
 
 from shardforge.imaging.jit import inlined, leaf
-from shardforge.imaging.jpeg.huffman import POSITIONS
-from shardforge.imaging.lanes import LANES, all_zero, clamp_to_byte, load, splat, store, store_word_pairs
+from shardforge.imaging.lanes import (
+    LANES,
+    all_zero,
+    clamp_to_byte,
+    load,
+    load_packed,
+    splat,
+    store,
+    store_word_pairs,
+    transpose,
+)
 
+# A group of 16 blocks is two squares of int32, with a row for each block. A row holds 32 coefficients in zigzag order.
+_SQUARE = LANES * LANES
+GROUP = 2 * _SQUARE
 CONSTANT_BITS, KEPT_BITS = 13, 2
 # libjpeg's SIMD code adds results of the first pass in 16 bits. Only damaged files come near that.
 _RANGE = 1 << 14
 
 
 def _zigzag() -> np.ndarray:
-    """Each coefficient's place in the stream, by [row, column]."""
+    """Each coefficient's row × 8 + column, in the stream's order."""
     rows, columns = np.indices((8, 8))
     diagonals = rows + columns
-    return np.argsort(np.argsort(diagonals * 8 + np.where(diagonals % 2, rows, columns), axis=None)).reshape(8, 8)
+    return np.argsort(diagonals * 8 + np.where(diagonals % 2, rows, columns), axis=None)
 
 
-ZIGZAG = _zigzag()
+# Where each coefficient lies while a group is transformed.
+WORK_AT = _zigzag() * LANES
 
 
 @inlined
@@ -59,22 +72,31 @@ def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
     return low | clamp_to_byte(c >> shift) << 16 | clamp_to_byte(d >> shift) << 24
 
 
+@inlined
+def put_block(coefficients: np.ndarray, at: int, level: int, blocks: np.ndarray, place: int) -> None:
+    """Copy the block at `at` to its row in a group, with `level` as its DC value."""
+    store(blocks, place, load_packed(coefficients, at))
+    store(blocks, place + _SQUARE, load_packed(coefficients, at + 32))
+    blocks[np.uintp(place)] = level & 0xFFFF | np.int64(coefficients[np.uintp(at + 1)]) << 16
+
+
 @leaf
 def inverse_dct(
-    coefficients: np.ndarray, start: int, blocks: int, steps: np.ndarray, work: np.ndarray, planes: np.ndarray, at: int
+    blocks: np.ndarray, start: int, groups: int, steps: np.ndarray, work: np.ndarray, planes: np.ndarray, at: int
 ) -> bool:
-    """Turn the row of blocks at flat index `start` into 8 rows of `planes` from flat index `at`, and zero it again.
+    """Turn the groups from flat index `start` into 8 rows of `planes` from flat index `at`.
 
-    `steps` is the quantisation table, and `work` is int32 [64,16]. Return whether libjpeg gives the same.
+    `steps` is the quantisation table, and `work` has room for three groups. Return whether libjpeg gives the same.
     """
     first_shift, reached = CONSTANT_BITS - KEPT_BITS, splat(0)
-    for group in range(-(-blocks // LANES)):
+    for group in range(groups):
+        for square in range(0, GROUP, _SQUARE):
+            transpose(blocks, start + group * GROUP + square, work, 2 * GROUP + square)
+        for pair in range(32):
+            values, first, second = load(work, 2 * GROUP + pair * LANES), np.uintp(2 * pair), np.uintp(2 * pair + 1)
+            store(work, WORK_AT[first], (values << 16 >> 16) * steps[first])
+            store(work, WORK_AT[second], (values >> 16) * steps[second])
         for column in range(8):
-            for row in range(8):
-                position = ZIGZAG[row, column]
-                index = start + (group * POSITIONS + position) * LANES
-                store(work, (row * 8 + column) * LANES, load(coefficients, index) * steps[np.uintp(position)])
-                store(coefficients, index, splat(0))
             results = _transform(work, column * LANES, 8 * LANES, np.int64(1 << (first_shift - 1)))
             for row in range(8):
                 store(work, (row * 8 + column) * LANES, results[row] >> first_shift)

@@ -110,6 +110,17 @@ def is_sound(fields: np.ndarray, size: int) -> bool:
     )
 
 
+@inlined
+def blocks_per_mcu(fields: np.ndarray) -> int:
+    return fields[ACROSS] * fields[DOWN] + fields[COMPONENTS] - 1
+
+
+@inlined
+def component_of(block: int, fields: np.ndarray) -> int:
+    """The component of the block with this number in its MCU."""
+    return max(block - fields[ACROSS] * fields[DOWN] + 1, 0)
+
+
 @leaf
 def grid(fields: np.ndarray) -> tuple[int, int, int]:
     """The MCUs in a row, the rows of MCUs, and the seek points in a row."""

@@ -1,0 +1,140 @@
+"""A JPEG's Huffman codes as look-up tables, which decode two symbols at once wherever both fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shardforge.imaging.jit import inlined, leaf, subroutine
+from shardforge.imaging.jpeg.bits import part_of, shift_down
+from shardforge.imaging.jpeg.layout import COMPONENTS, TABLES, blocks_per_mcu, component_of
+
+# Coefficients lie in the stream's order, 64 to a block. A chunk of them holds whole MCUs and at least one spare block,
+# so a coefficient's place in its chunk tells which table codes it.
+CHUNK = 2048
+
+# A table is a stretch of int64: an entry for each way that the stream's next bits can go, the bound and offset of each
+# code length, then two entries for each symbol. A component has three tables: DC, lone AC symbols, and pairs of them.
+_FAST_BITS = 10
+_BOUNDS = 1 << _FAST_BITS
+_OFFSETS = _BOUNDS + 17
+_SYMBOLS = _OFFSETS + 17
+_TABLE = _SYMBOLS + 2 * 256
+_DC, _LONE, _PAIRS, _PER_COMPONENT = (number * _TABLE for number in range(4))
+# After the tables, the number of bits that settles each entry of the latest one, and the bytes that each was made from.
+_SETTLED_BY = 3 * _PER_COMPONENT
+_SOURCES, _SOURCE = _SETTLED_BY + _BOUNDS, 16 + 256
+
+# An entry holds: minus the bits that it takes, or 0 if the code is long; the run of coefficients before its last; a
+# bias that turns those bits into the last one's value; and the first two of that run. A sign counts with its code.
+_RUN, _BIAS, _LEADING = 8, 16, 32
+_minus_bits, run_of = part_of(0, 8, signed=True), part_of(_RUN, 8)
+bias_of, leading_of = part_of(_BIAS, 16), part_of(_LEADING, 32)
+_END_OF_BLOCK = 63
+_LAST_PAIR_AT = 61  # Later, the first symbol might fill the block.
+INVALID = 1 << 40  # The bits that an invalid code takes, which is more than any stream has.
+
+
+class Codes(NamedTuple):
+    """`table_at` holds the start of the table for each place in a chunk."""
+
+    tables: np.ndarray
+    table_at: np.ndarray
+
+
+@subroutine
+def no_codes() -> Codes:
+    tables = np.empty(_SOURCES + 6 * _SOURCE, np.int64)
+    for number in range(6):
+        tables[_SOURCES + number * _SOURCE] = -1
+    return Codes(tables, np.empty(CHUNK, np.uint16))
+
+
+@inlined
+def _entry(bits: int, run: int, bias: int, leading: int) -> int:
+    return -bits & 255 | run << _RUN | (bias & 0xFFFF) << _BIAS | leading << _LEADING
+
+
+@leaf
+def read_codes(data: np.ndarray, fields: np.ndarray, codes: Codes) -> bool:
+    """Make `codes` those of a file, and return whether they are valid. Tables that the last file had too are kept."""
+    tables, table_at = codes
+    shares = fields[TABLES + 3] == fields[TABLES + 6] and fields[TABLES + 4] == fields[TABLES + 7]
+    for number in range(2 * min(fields[COMPONENTS], 3 - shares)):
+        at, is_ac, source_at = number // 2 * _PER_COMPONENT, number % 2, _SOURCES + number * _SOURCE
+        source, length, differences = data[fields[TABLES + number // 2 * 3 + is_ac] :], 16, 0
+        for index in range(min(16, len(source))):
+            length += np.int64(source[index])
+        if length > min(len(source), _SOURCE):
+            return False
+        for index in range(length):
+            differences |= tables[np.uintp(source_at + index)] ^ source[index]
+            tables[np.uintp(source_at + index)] = source[index]
+        if differences and not _fill_table(source, is_ac, tables, at + is_ac * _LONE):
+            tables[source_at] = -1
+            return False
+        if differences and is_ac:
+            _pair_up(tables, at + _LONE, at + _PAIRS)
+    for block in range(CHUNK // 64):
+        at = min(component_of(block % blocks_per_mcu(fields), fields), 2 - shares) * _PER_COMPONENT
+        for position in range(64):
+            table_at[np.uintp(64 * block + position)] = at + (_PAIRS if position <= _LAST_PAIR_AT else _LONE)
+        table_at[64 * block] = at + _DC
+    return True
+
+
+@inlined
+def _fill_table(source: np.ndarray, is_ac: int, tables: np.ndarray, at: int) -> bool:
+    code = count = filled = 0
+    for length in range(1, 17):
+        number = np.int64(source[length - 1])
+        if code + number >= 1 << length:
+            return False
+        tables[at + _OFFSETS + length] = count - code
+        for index in range(2 * count, 2 * (count + number)):
+            symbol, is_positive = np.int64(source[16 + index // 2]), index & 1
+            run, size = symbol >> 4, symbol & 15
+            if run and not is_ac:
+                return False
+            bias = (is_positive - 1 & 1 - (1 << size)) - (code << size)
+            entry = _entry(length + size, run if size or run == 15 or not is_ac else _END_OF_BLOCK, bias, np.int64(0))
+            tables[at + _SYMBOLS + index], settled_by = entry, length + (size > 0)
+            slots = ((_BOUNDS >> length) + 1 - is_positive) // 2
+            for slot in range(filled, filled + slots):
+                tables[np.uintp(at + slot)] = entry if settled_by <= _FAST_BITS else 0
+                tables[np.uintp(_SETTLED_BY + slot)] = settled_by
+            filled, code = filled + slots, code + is_positive
+        tables[at + _BOUNDS + length] = code
+        code, count = code << 1, count + number
+    for slot in range(filled, _BOUNDS):
+        tables[np.uintp(at + slot)], tables[np.uintp(_SETTLED_BY + slot)] = 0, _FAST_BITS
+    return True
+
+
+@inlined
+def _pair_up(tables: np.ndarray, lone: int, pairs: int) -> None:
+    for slot in range(_TABLE):
+        tables[np.uintp(pairs + slot)] = tables[np.uintp(lone + slot)]
+    for slot in range(_BOUNDS):
+        bits, run = -_minus_bits(tables, lone + slot), run_of(tables, lone + slot)
+        rest = slot << min(bits, _FAST_BITS) & _BOUNDS - 1
+        if bits and run < 2 and bits + tables[np.uintp(_SETTLED_BY + rest)] <= _FAST_BITS:
+            first, more = slot >> (_FAST_BITS - bits), -_minus_bits(tables, lone + rest)
+            leading = (first + bias_of(tables, lone + slot) & 0xFFFF) << 16 * run
+            run, bias = run + 1 + run_of(tables, lone + rest), bias_of(tables, lone + rest) - (first << more)
+            tables[np.uintp(pairs + slot)] = _entry(bits + more, run, bias, leading)
+
+
+@inlined
+def look_up(codes: Codes, place: int, bits: int) -> tuple[int, int]:
+    """Return the slot for the start of `bits`, which code the coefficient at `place`, and minus how many it takes."""
+    tables, at = codes.tables, np.int64(codes.table_at[np.uintp(place & CHUNK - 1)])
+    slot = at + shift_down(bits, -_FAST_BITS)
+    if _minus_bits(tables, slot):
+        return slot, _minus_bits(tables, slot)
+    length = _FAST_BITS
+    while length <= 16 and shift_down(bits, -length) >= tables[np.uintp(at + _BOUNDS + length)]:
+        length += 1
+    if length > 16:
+        return slot, -INVALID
+    slot = at + _SYMBOLS + shift_down(bits, -length - 1) + 2 * tables[np.uintp(at + _OFFSETS + length)]
+    return slot, _minus_bits(tables, slot)
