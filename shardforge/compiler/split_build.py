@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tqdm import tqdm
 from xxhash import xxh3_64_hexdigest
 
+from shardforge.collector import collector_limited
 from shardforge.compiler.bad_samples import SKIPPED_NAME, BadSample, BadSamplesError, listing
 from shardforge.compiler.executor import Executor, ThreadExecutor
 from shardforge.compiler.fingerprint import Fingerprint
@@ -70,6 +71,7 @@ class SplitBuild:
         job.inputs.hash_shared_files(changed, settings.threads)
         hidden = None if settings.progress is None else not settings.progress
         with (
+            collector_limited(),
             Packer(output, description, fingerprint, earlier, kept.values()) as packer,
             closing(settings.executor.map(job, changed)) as outcomes,
             tqdm(outcomes, self._split.name, len(changed), leave=False, unit=" images", disable=hidden) as shown,
