@@ -2,11 +2,13 @@ import errno
 import json
 import shutil
 
+import numpy as np
 import pytest
 from build_support import Project, visible_files, write_marks
 from click.testing import CliRunner
-from support import RECIPES, SAMPLE_DATA
+from support import RECIPES, SAMPLE_DATA, encoded, photo, write_class_folders
 
+import shardforge
 from shardforge.cli import main
 from shardforge.compiler.bad_samples import BadSamplesError
 from shardforge.errors import BuildError
@@ -100,3 +102,19 @@ def test_a_fault_of_the_machine_is_never_skipped(tmp_path, fault):
     project.split["offline"] = [lambda sample: sample if sample["gt_label"] else step(sample)]
     with pytest.raises(BuildError, match="This machine failed"):
         project.build(skip_bad=True, max_bad_share=1)
+
+
+def test_bad_samples_spoil_none_that_share_a_call_with_them(tmp_path):
+    root = tmp_path / "images"
+    write_class_folders(root, 200)
+    recipe = {"splits": {"all": {"source": {"type": "ImageFolder"}, "store": {"format": "jpeg"}}}}
+    shardforge.build(recipe, root=root, output=tmp_path / "clean")
+    for number in range(6):
+        (root / f"class0/cut{number}.jpg").write_bytes(encoded(photo(40, 30, number))[:-90] + b"\xff\xd9")
+        (root / f"class1/wide{number}.png").write_bytes(encoded(np.zeros((1, 65_501, 3), np.uint8), "PNG"))
+    shardforge.build(recipe, root=root, output=tmp_path / "mixed", skip_bad=True, max_bad_share=0.1)
+    clean, mixed = ((tmp_path / name / "all/shard-000000.tar").read_bytes() for name in ("clean", "mixed"))
+    assert mixed == clean
+    listed = [json.loads(line) for line in (tmp_path / "mixed/all/skipped.jsonl").read_bytes().splitlines()]
+    assert len(listed) == 12
+    assert all(("cut short" if "cut" in each["key"] else "add LimitSize") in each["reason"] for each in listed)

@@ -1,4 +1,4 @@
-"""Works for training on a cluster. They borrow the tests' web server and their manifest of 10⁹ samples."""
+"""Works for training on a cluster. They borrow the tests' loopback settings and manifest of 10⁹ samples."""
 
 import atexit
 import json
@@ -17,7 +17,7 @@ from torchvision import transforms
 import shardforge
 from benchmarks.classification import STANDARDISE
 from benchmarks.harness import Contenders, Setting, build_train, ours, work
-from benchmarks.linked_data import linked_imagenet
+from benchmarks.linked_data import linked_coco, linked_imagenet
 
 TESTS = Path(__file__).parents[2] / "tests"
 DELAY_SECONDS = 0.05
@@ -38,7 +38,7 @@ def _serve(folder: Path, delay: float = DELAY_SECONDS, core: int | None = None) 
     from servers import loopback_environment
 
     os.environ.update(loopback_environment(folder.parent), no_proxy="127.0.0.1")
-    command = [sys.executable, TESTS / "web_server.py", folder, str(delay)]
+    command = [sys.executable, Path(__file__).with_name("slow_server.py"), folder, str(delay)]
     pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, preexec_fn=pin)
     atexit.register(server.communicate)
@@ -75,9 +75,29 @@ def over_a_slow_network(setting: Setting) -> Contenders:
     }
 
 
+@work("remote-C")
+def detection_over_a_slow_network(setting: Setting) -> Contenders:
+    """Work C from that server"""
+    split = build_train(setting, "coco.yaml", linked_coco(setting))
+    return {
+        "shardforge, uncached": ours(setting, [_serve(Path(split))] * 2, 4),
+        "shardforge, local files": ours(setting, [split] * 2, 4),
+    }
+
+
+@work("remote-D")
+def augmentation_over_a_slow_network(setting: Setting) -> Contenders:
+    """Work D from that server"""
+    split = build_train(setting, "trivial-augment.yaml", linked_imagenet(setting))
+    return {
+        "shardforge, uncached": ours(setting, [_serve(Path(split))] * REPEATS, 64),
+        "shardforge, local files": ours(setting, [split] * REPEATS, 64),
+    }
+
+
 @work("latency")
 def with_the_server_apart(setting: Setting) -> Contenders:
-    """The same, with the server on a core that the loader does not use; and what the delay alone costs"""
+    """Work A with the server on a core that the loader does not use; and what the delay alone costs"""
     split, (servers, *loaders) = _split(setting), os.sched_getaffinity(0)
     slow, quick = _serve(split, core=servers), _serve(split, 0, servers)
     os.sched_setaffinity(0, loaders)

@@ -9,7 +9,6 @@ from shardforge.imaging.jpeg import segments as jpeg_segments
 PNG_START = b"\x89PNG\r\n\x1a\n"
 _EXIF_TAG = b"Exif\0\0"
 _ORIENTATION = 0x0112
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {jpeg_segments.HUFFMAN, 0xC8, 0xCC}
 _JPEG_EXIF = 0xE1
 
 
@@ -40,7 +39,7 @@ def exif_orientation(exif: bytes) -> int:
 def jpeg_header(segments: list[jpeg_segments.Segment]) -> Header:
     frame, exif = b"", b""
     for segment in segments:
-        if segment.marker in _JPEG_FRAMES:
+        if segment.marker in jpeg_segments.FRAMES:
             frame = frame or segment.payload
         elif segment.marker == _JPEG_EXIF and segment.payload.startswith(_EXIF_TAG):
             exif = exif or segment.payload
@@ -52,7 +51,7 @@ def jpeg_header(segments: list[jpeg_segments.Segment]) -> Header:
 
 def check_jpeg_length(segments: list[jpeg_segments.Segment], header: Header, length: int) -> None:
     """A Huffman code takes at least a bit for each block. Decoders allocate the pixels before they find that out."""
-    is_arithmetic = next(each.marker for each in segments if each.marker in _JPEG_FRAMES) > 0xC8
+    is_arithmetic = next(each.marker for each in segments if each.marker in jpeg_segments.FRAMES) > 0xC8
     if header.width * header.height > 1024 * length and not is_arithmetic:
         raise ValueError(f"{length:,} bytes cannot hold {header.width:,}×{header.height:,} pixels")
 
@@ -66,7 +65,7 @@ def has_jpeg_end(data: bytes) -> bool:
 def is_single_scan(data: bytes) -> bool:
     """Whether a JPEG's first scan holds all of it. If not, a file cut between scans decodes to a coarser image."""
     found = list(jpeg_segments.segments(data))
-    frame = next(each for each in found if each.marker in _JPEG_FRAMES)
+    frame = next(each for each in found if each.marker in jpeg_segments.FRAMES)
     channels = [each.payload[:1] for each in found if each.marker == jpeg_segments.SCAN]
     return frame.marker in (jpeg_segments.BASELINE, jpeg_segments.EXTENDED) and channels == [frame.payload[5:6]]
 

@@ -47,6 +47,7 @@ def make_seekable(data: bytes) -> bytes | None:
 def encode_all(images: list[np.ndarray], quality: int, subsampling: str) -> list[bytes]:
     """Return the JPEG that libjpeg makes of each RGB uint8 [H,W,3], with a seek table unless it is too long for one."""
     template, images = _template(quality, subsampling), list(map(np.ascontiguousarray, images))
+    assert all(each.dtype == np.uint8 and each.shape[2:] == (3,) for each in images)  # The kernel sees only addresses.
     places = np.array([(each.ctypes.data, *each.shape[:2]) for each in images], np.int64)
     scans = encoder.encode.call(places, template.fields, *template.tables)
     return [template.filled(*each.shape[:2], *scan) for each, scan in zip(images, scans)]

@@ -11,7 +11,7 @@ from shardforge.storage.threads import Pending, Pool
 
 T = TypeVar("T")
 
-_PARALLEL_REQUESTS = 64
+_PARALLEL_REQUESTS = 96
 _AHEAD_BYTES, _AHEAD_SAMPLES = 128 << 20, 4096
 # A shuffled window of blocks, and those ahead of it. Past this, samples are fetched singly, for each use.
 _KEPT_BYTES = 704 << 20

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardforge.errors import ShardError
@@ -30,12 +31,17 @@ class Shard(NamedTuple):
     description_bytes: bytes
 
 
-class Span(NamedTuple):
-    """Neighbouring samples of one shard. `data` starts at `offset` in it."""
+class Span:
+    """Neighbouring samples of one shard. `data` starts at `offset` in it.
 
-    rows: ShardIndex
-    offset: int
-    data: memoryview
+    `extent` is that offset, and the length and address of `data`, for a kernel.
+    """
+
+    __slots__ = ("data", "extent", "offset", "rows")
+
+    def __init__(self, rows: ShardIndex, offset: int, data: bytes | memoryview) -> None:
+        self.rows, self.offset, self.data = rows, offset, memoryview(data)
+        self.extent = offset, len(data), np.frombuffer(data, np.uint8).ctypes.data
 
 
 class Fetcher:
@@ -86,21 +92,21 @@ class Fetcher:
         """Return the samples in rows [first, stop). Only those that pass their checksums go into the cache."""
         start, end = index.extent(first)[0], index.extent(stop - 1)[1]
         if not self.cache:
-            return Span(index, start, memoryview(self._read(shard, start, end - start)))
+            return Span(index, start, self._read(shard, start, end - start))
         content = Content(shard.index_hash, shard.size)
-        span = Span(index, start, memoryview(self.cache.read(content, start, end - start)))
+        span = Span(index, start, self.cache.read(content, start, end - start))
         if not (missing := [row for row in range(first, stop) if not _is_whole(span, row)]):
             self.cached_bytes += end - start
             return span
         gap_start, gap_end = index.extent(missing[0])[0], index.extent(missing[-1])[1]
-        gap = Span(index, gap_start, memoryview(self._read(shard, gap_start, gap_end - gap_start)))
+        gap = Span(index, gap_start, self._read(shard, gap_start, gap_end - gap_start))
         if all(_is_whole(gap, row) for row in range(missing[0], missing[-1] + 1)):
             self.cache.write(content, gap_start, gap.data)
         if (gap_start, gap_end) == (start, end):
             return gap
         self.cached_bytes += (end - start) - (gap_end - gap_start)
         parts = span.data[: gap_start - start], gap.data, span.data[gap_end - start :]
-        return Span(index, start, memoryview(b"".join(parts)))
+        return Span(index, start, b"".join(parts))
 
     def _read(self, shard: Shard, offset: int, length: int) -> bytes | memoryview:
         data, (size, _) = self.storage.read(shard.url, offset, length)

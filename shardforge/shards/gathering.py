@@ -15,6 +15,7 @@ from shardforge.shards.labelled import keys_and_labels
 from shardforge.shards.reader import ShardReader
 from shardforge.storage.reading import MAX_OPEN_FILES
 
+_memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
 _pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
@@ -43,9 +44,9 @@ class Gathering:
         """
         started, reader, reads, data = perf_counter(), self._reader, self._reads[part], memory.data
         if reader.is_far:
-            for number, (length, offset, start, _) in zip(self._numbers[part], reads.tolist()):
-                span = reader.span_with(number)
-                data[start : start + length] = span.data[offset - span.offset :][:length]
+            spans = list(map(reader.span_with, self._numbers[part]))
+            if not copy.call(reads, np.array([span.extent for span in spans]), memory):
+                return None
         else:
             for first in range(0, len(reads), MAX_OPEN_FILES):
                 some = slice(first, first + MAX_OPEN_FILES)
@@ -72,4 +73,15 @@ def gather(reads: np.ndarray, memory: np.ndarray) -> bool:
             return False
         if _pread(reads[n, 3], memory.ctypes.data + np.uintp(at), length, reads[n, 1]) != length:
             return False
+    return True
+
+
+@kernel(array_of(types.int64, 2), array_of(types.int64, 2), array_of(types.uint8, writable=True))
+def copy(reads: np.ndarray, extents: np.ndarray, memory: np.ndarray) -> bool:
+    """As `gather`, but each read is from the span with that row of `extents`. Python would copy with the GIL held."""
+    for n in range(len(reads)):
+        length, skipped, at = reads[n, 0], reads[n, 1] - extents[n, 0], reads[n, 2]
+        if not (0 <= at <= at + length <= len(memory) and 0 <= skipped <= extents[n, 1] - length):
+            return False
+        _memcpy(memory.ctypes.data + np.uintp(at), extents[n, 2] + skipped, length)
     return True

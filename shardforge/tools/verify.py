@@ -99,7 +99,7 @@ def _check_shard(
     def check(rows: range) -> tuple[bytes | memoryview, list[Damage]]:
         start = index.extent(rows.start)[0]
         stop = index.extent(rows.stop)[0] if rows.stop < len(index) else size
-        span = Span(index, start, memoryview(storage.read(shard.url, start, stop - start)[0]))
+        span = Span(index, start, storage.read(shard.url, start, stop - start)[0])
         problems = ((row, _sample_problem(reader, first + row, index, row, span, verdict.deep)) for row in rows)
         return span.data, [Damage(name, keys[row], problem) for row, problem in problems if problem]
 

@@ -1,6 +1,6 @@
 """Reading and writing a JPEG's bit stream inside kernels.
 
-For speed these touch up to `SLACK` bytes past the position that they are given. Callers make sure that those exist.
+For speed these touch up to `SLACK` bytes past a position in the unstuffed stream. Callers make sure that those exist.
 """
 
 from typing import Any

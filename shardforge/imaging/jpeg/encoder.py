@@ -121,11 +121,8 @@ def _encode(
     planes, chroma = np.zeros((down + 2, 8, pitch), np.uint8), aligned_ints(pitch + LANES)
     symbols, work = aligned_ints((down + 2) * groups * SLOTS * LANES), aligned_ints(np.int64(64 * LANES))
     points, levels = np.empty(rows * columns + 1, np.int64), np.zeros(3, np.int64)
-    stream, bits, position = (
-        np.empty(height * width // 2 + columns * _MAX_MCU_BYTES, np.uint8),
-        np.int64(0),
-        np.int64(0),
-    )
+    stream = np.empty(height * width // 2 + columns * _MAX_MCU_BYTES, np.uint8)
+    bits = position = np.int64(0)
     for row in range(rows):
         for line in range(8):
             # Below the image, luma repeats its last row, and chroma its last subsampled row.
@@ -138,12 +135,12 @@ def _encode(
         for line in range(last + 1, 8 * down):
             for x in range(pitch):
                 planes[line >> 3, line & 7, x] = planes[last >> 3, last & 7, x]
-        ahead = (row + 1) * 8 * down * width * 3
+        ahead = (row + 1) * 8 * down * width * 3  # The next row's pixels arrive while this one is transformed.
         for block_row in range(down + 2):
             component = max(block_row - down + 1, 0)
             for group in range(-(-columns // LANES) if component else groups):
                 at, start = block_row * 8 * pitch + group * 8 * LANES, (block_row * groups + group) * SLOTS * LANES
-                for _ in range(3 * 64 * LANES * across * down // (across * down + 2) // 64):
+                for _ in range(3 * LANES * across * down // (across * down + 2)):
                     prefetch(pixels, min(ahead, pixels.size - 1))
                     ahead += 64
                 find_symbols(planes, at, divisors[component], work, symbols, start)

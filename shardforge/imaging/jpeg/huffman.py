@@ -13,8 +13,9 @@ from shardforge.imaging.jpeg.layout import RESTART_INTERVAL, blocks_per_mcu
 
 AT_ONCE = 4
 
-# A stretch is a row of integers. BIT is its position in the stream, which is past LIMIT if it has met invalid data. MCU
-# is the number of the first MCU that it has not read soundly. Its coefficients start at PLACE.
+# A stretch is a row of integers. BIT is its position in the stream, which is past LIMIT if it has met invalid data. Its
+# coefficients start at PLACE, and the next goes to _AT. It pauses at _PAUSE_AT, before MCU number MCU. So once it has
+# ended, MCU is the first that it has not read soundly.
 BIT, LIMIT, MCU, PLACE, _AT, _PAUSE_AT, _STOP_BIT, _STOP_MCU, STRETCH = range(9)
 
 

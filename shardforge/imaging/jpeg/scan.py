@@ -49,9 +49,8 @@ def open_scan(data: np.ndarray, fields: np.ndarray, with_ends: bool) -> Scan:
     stream, ends = np.empty(stop - start + SLACK, np.uint8), np.empty(room // 64 * with_ends, np.int64)
     stretches, progress = np.empty((AT_ONCE, STRETCH), np.int64), np.zeros(_PROGRESS, np.int64)
     stretches[0, BIT], progress[_PROVED] = 0, 1
-    return Scan(
-        stream, unstuff(data, start, stop, stream, stop)[1], stretches, np.empty(room, np.int16), ends, progress
-    )
+    _, size = unstuff(data, start, stop, stream, stop)
+    return Scan(stream, size, stretches, np.empty(room, np.int16), ends, progress)
 
 
 @leaf
@@ -69,11 +68,9 @@ def take_next(scan: Scan, count: int, fields: np.ndarray, codes: Codes, levels: 
                 progress[_CURRENT], progress[_FIRST] = 0, progress[_NEXT]
             stretch = scan.stretches[progress[_CURRENT]]
             progress[_AT], progress[_LEFT] = stretch[PLACE], stretch[MCU] - progress[_FIRST]
-        some = min(progress[_LEFT], count - column)
-        progress[_AT] = take_mcus(
-            scan.coefficients, progress[_AT], progress[_NEXT], column, some, fields, levels, canvas
-        )
-        progress[_NEXT], progress[_LEFT], column = progress[_NEXT] + some, progress[_LEFT] - some, column + some
+        mcu, some = progress[_NEXT], min(progress[_LEFT], count - column)
+        progress[_AT] = take_mcus(scan.coefficients, progress[_AT], mcu, column, some, fields, levels, canvas)
+        progress[_NEXT], progress[_LEFT], column = mcu + some, progress[_LEFT] - some, column + some
     return progress[_AT]
 
 

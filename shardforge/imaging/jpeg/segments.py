@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 BASELINE, EXTENDED, HUFFMAN, SCAN, QUANTISATION, RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
+FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN, 0xC8, 0xCC}
 _END, _JFIF, _ADOBE, _COMMENT = 0xD9, 0xE0, 0xEE, 0xFE
 
 # Stuffed zeros, fill bytes and restart markers start no segment.
@@ -70,7 +71,7 @@ def with_usual_parameters(data: bytes) -> bytes:
     """Replace the header values that libjpeg warns about by those that it then assumes. A warning hides the next."""
     found, mended = list(segments(data)), bytearray(data)
     is_sequential = any(each.marker in (BASELINE, EXTENDED, 0xC9) for each in found)
-    channels = next((each.payload[5:6] for each in found if each.marker in (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)), b"")
+    channels = next((each.payload[5:6] for each in found if each.marker in FRAMES), b"")
     for marker, payload, start, _ in found:
         if marker == SCAN and is_sequential and len(payload) > 3:
             mended[start + len(payload) - 3 : start + len(payload)] = b"\0\x3f\0"
