@@ -204,11 +204,15 @@ def test_one_pass_decoding_leaves_anything_unusual_to_libjpeg(sampling):
     data = opencv_jpeg(pixels, sampling)
     assert np.array_equal(decoded_in_one_pass(data), pillow_pixels(data))
     assert np.array_equal(decoded_in_one_pass(data[:-2] + bytes(3) + data[-2:]), pillow_pixels(data))
-    middle = len(data) - 200
+    middle, restarting = len(data) - 200, opencv_jpeg(pixels, sampling, cv2.IMWRITE_JPEG_RST_INTERVAL, 2)
+    assert np.array_equal(decoded_in_one_pass(restarting), pillow_pixels(restarting))
     for odd in (
         data[:middle] + b"\xff\xd9",
         data[:middle] + b"\xff\xd9" + data[middle:],
-        opencv_jpeg(pixels, sampling, cv2.IMWRITE_JPEG_RST_INTERVAL, 2),
+        restarting.replace(b"\xff\xd1", b"\xff\xd3", 1),
+        restarting.replace(b"\xff\xd1", b"", 1),
+        restarting.replace(b"\xff\xd1", b"\0\xff\xd1", 1),
+        restarting[: (marker := restarting.index(b"\xff\xd1")) - 2] + restarting[marker:],
         encoded(pixels, keep_rgb=True),
         encoded(pixels, progressive=True),
         encoded(pixels, mode="CMYK"),
@@ -237,8 +241,7 @@ def test_reading_in_several_places_gives_what_reading_in_one_does(pixels, sampli
     for options in ({"quality": 30, "optimize": True}, {"quality": 97}, {"quality": 80, "restart_marker_blocks": 7}):
         data = encoded(pixels(), subsampling=sampling, **options)
         height, width, _ = (expected := pillow_pixels(data)).shape
-        if "restart_marker_blocks" not in options:
-            assert np.array_equal(decoded_in_one_pass(data), expected)
+        assert np.array_equal(decoded_in_one_pass(data), expected)
         image = StoredImage(make_seekable(data), Codec.SEEKABLE_JPEG, width, height)
         for left, top in [(0, 0), (width // 2, height // 3), (width - 1, height - 1)]:
             assert np.array_equal(image.region(left, top, width, height)[0], expected[top:, left:])

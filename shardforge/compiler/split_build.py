@@ -51,7 +51,8 @@ class SplitBuild:
 
     def __init__(self, split: Split, catalog: Catalog, code: Fingerprint, settings: Settings) -> None:
         self._split, self._catalog, self._code, self._settings = split, catalog, code, settings
-        self._entries = _by_name(split, catalog)
+        with collector_limited():
+            self._entries = _by_name(split, catalog)
         self._bad: list[BadSample] = []
 
     def stage(self, output: Output, classes: list[str], labels: list[int], remarks: Counter[str]) -> Summary:

@@ -15,7 +15,7 @@ from shardforge.structures.tensors import pack_tensor
 
 _MAX_DEPTH = 32
 _PROTOCOL = 4
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 _DEFLATE_FROM_BYTES = 1 << 14
 
 _ALLOWED = {
@@ -96,6 +96,8 @@ def _portable(value: Any, path: tuple[Any, ...]) -> Any:
     if len(path) > _MAX_DEPTH:
         raise ValueError(f"the field {path[0]!r} is nested more than {_MAX_DEPTH} levels deep")
     if kind in (list, tuple):
+        if _PLAIN.issuperset(map(type, value)):
+            return value
         return kind(_portable(each, (*path, index)) for index, each in enumerate(value))
     if kind is dict:
         return {_portable(name, path): _portable(each, (*path, name)) for name, each in value.items()}

@@ -109,8 +109,8 @@ def _decode_whole(data: np.ndarray, fields: np.ndarray, codes: Codes, out: np.nd
     if not (is_sound(fields, len(data) - MARKER_BYTES) and read_codes(data, fields, codes)):
         return False
     (columns, rows, _), scan, zero = grid(fields), open_scan(data, fields, False), np.int64(0)
-    markers = fields[POINTS_AT] - fields[SCAN_AT] - scan.size - count_stuffing(scan.stream, zero, scan.size)
-    if markers or fields[RESTART_INTERVAL]:  # libjpeg checks that each is in its place.
+    marker_bytes = fields[POINTS_AT] - fields[SCAN_AT] - scan.size - count_stuffing(scan.stream, zero, scan.size)
+    if (marker_bytes or fields[RESTART_INTERVAL]) and not len(scan.restarts):  # libjpeg may find them out of place.
         return False
     canvas, levels, box = (
         canvas_for(columns, fields),

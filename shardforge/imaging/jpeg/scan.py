@@ -2,6 +2,7 @@
 
 Decoding that starts anywhere nearly always falls into step with the true MCUs after a few of them. That gives guesses
 at where MCUs start. A guess is proved when the stretch before it ends exactly there, and only then is its work kept.
+Restart markers need no guess.
 """
 
 from typing import NamedTuple
@@ -20,6 +21,8 @@ _ATTEMPTS = 4  # While out of step, about one guess in twenty runs into an inval
 _BLOCKS_PER_STRETCH = 2048
 # Plain parts of an image have more blocks for their bits than expected.
 _MOST_BLOCKS_PER_STRETCH = 4 * _BLOCKS_PER_STRETCH
+_INTERVALS_AT_A_TIME = 32
+_FIRST_RESTART = 0xD0
 
 # The next MCU to take: its number, where it lies, its stretch, and how many that has left. Then the MCU that the
 # stretches count from, and how many of them are proved.
@@ -27,10 +30,14 @@ _NEXT, _AT, _CURRENT, _LEFT, _FIRST, _PROVED, _PROGRESS = range(7)
 
 
 class Scan(NamedTuple):
-    """`stream` holds `size` unstuffed bytes. `ends` is as `read_stretches` leaves it."""
+    """`stream` holds `size` unstuffed bytes. `ends` is as `read_stretches` leaves it.
+
+    `restarts` has the bit at which each restart interval starts, and the end. It is empty if they are of no use.
+    """
 
     stream: np.ndarray
     size: int
+    restarts: np.ndarray
     stretches: np.ndarray
     coefficients: np.ndarray
     ends: np.ndarray
@@ -47,10 +54,30 @@ def _most_mcus(fields: np.ndarray) -> int:
 def open_scan(data: np.ndarray, fields: np.ndarray, with_ends: bool) -> Scan:
     start, stop, room = fields[SCAN_AT], fields[POINTS_AT], AT_ONCE * room_for(_most_mcus(fields), fields)
     stream, ends = np.empty(stop - start + SLACK, np.uint8), np.empty(room // 64 * with_ends, np.int64)
-    stretches, progress = np.empty((AT_ONCE, STRETCH), np.int64), np.zeros(_PROGRESS, np.int64)
+    stretches, progress = np.empty((_INTERVALS_AT_A_TIME, STRETCH), np.int64), np.zeros(_PROGRESS, np.int64)
     stretches[0, BIT], progress[_PROVED] = 0, 1
     _, size = unstuff(data, start, stop, stream, stop)
-    return Scan(stream, size, stretches, np.empty(room, np.int16), ends, progress)
+    (columns, rows, _), interval = grid(fields), fields[RESTART_INTERVAL]
+    restarts = np.empty(-(-columns * rows // interval) + 1 if 0 < interval <= _most_mcus(fields) else 0, np.int64)
+    if len(restarts) and not _find_restarts(data[start : stop + 1], restarts):
+        restarts = restarts[:0]
+    return Scan(stream, size, restarts, stretches, np.empty(room, np.int16), ends, progress)
+
+
+@inlined
+def _find_restarts(coded: np.ndarray, restarts: np.ndarray) -> bool:
+    """Return whether a scan, given with one more byte, has exactly the markers that it should."""
+    restarts[0] = dropped = count = 0
+    for at in range(len(coded) - 1):
+        if coded[np.uintp(at)] == 0xFF:
+            is_marker = coded[at + 1] != 0
+            if is_marker and (coded[at + 1] != _FIRST_RESTART + count % 8 or count + 2 == len(restarts)):
+                return False
+            dropped, count = dropped + 1 + is_marker, count + is_marker
+            if is_marker:
+                restarts[count] = 8 * (at + 2 - dropped)
+    restarts[count + 1] = 8 * (len(coded) - 1 - dropped)
+    return count + 2 == len(restarts)
 
 
 @leaf
@@ -64,7 +91,12 @@ def take_next(scan: Scan, count: int, fields: np.ndarray, codes: Codes, levels: 
                 bit = scan.stretches[progress[_PROVED] - 1, BIT]
                 if bit >= 8 * scan.size:
                     return -1
-                progress[_PROVED] = _read_onwards(scan, bit, progress[_NEXT], fields, codes)
+                if not len(scan.restarts):
+                    progress[_PROVED] = _read_onwards(scan, bit, progress[_NEXT], fields, codes)
+                else:
+                    progress[_PROVED] = _read_intervals(scan, progress[_NEXT], fields, codes)
+                if not progress[_PROVED]:
+                    return -1
                 progress[_CURRENT], progress[_FIRST] = 0, progress[_NEXT]
             stretch = scan.stretches[progress[_CURRENT]]
             progress[_AT], progress[_LEFT] = stretch[PLACE], stretch[MCU] - progress[_FIRST]
@@ -72,6 +104,23 @@ def take_next(scan: Scan, count: int, fields: np.ndarray, codes: Codes, levels: 
         progress[_AT] = take_mcus(scan.coefficients, progress[_AT], mcu, column, some, fields, levels, canvas)
         progress[_NEXT], progress[_LEFT], column = mcu + some, progress[_LEFT] - some, column + some
     return progress[_AT]
+
+
+@pasted
+def _read_intervals(scan: Scan, mcu: int, fields: np.ndarray, codes: Codes) -> int:
+    """Read a few restart intervals, from MCU number `mcu`. Return how many, or 0 unless each ends at its marker."""
+    (columns, rows, _), interval, stretches = grid(fields), fields[RESTART_INTERVAL], scan.stretches
+    bits, room = scan.restarts[mcu // interval :], room_for(interval, fields)
+    count = min(len(stretches), len(scan.coefficients) // room, len(bits) - 1)
+    for number in range(count):
+        stop_mcu, end = mcu + min(interval, columns * rows - mcu - number * interval), bits[number + 1]
+        begin(stretches[number], bits[number], end + 1, end, mcu, stop_mcu, number * room)
+    read_stretches(scan.stream, stretches[:count], fields, codes, scan.coefficients, scan.ends)
+    for number in range(count):
+        spare_bits, is_last = bits[number + 1] - stretches[number, BIT], number + 2 == len(bits)
+        if spare_bits < 0 or (spare_bits >= 8 and not is_last):
+            return 0
+    return count
 
 
 @pasted
