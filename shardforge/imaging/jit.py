@@ -11,6 +11,8 @@ from typing import Any
 import numba
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
@@ -70,9 +72,33 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], _Kernel]:
     return lambda function: _Kernel(function, arguments)
 
 
+class _ForLinkingOnly(JITCodeLibrary):
+    """A kernel takes a copy of each subroutine's LLVM code, so machine code for the subroutine alone would never run.
+
+    If Numba renames these private methods, they are not called, and compiling only takes longer.
+    """
+
+    def _optimize_final_module(self) -> None:
+        """The kernel's copy is optimised."""
+
+    def _finalize_final_module(self) -> None:
+        whole = self._final_module.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+        self._final_module = whole
+
+
+class _SubroutineCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, library or _ForLinkingOnly(target.codegen(), "subroutine"), *rest)
+
+
 def subroutine(function: Callable[..., Any], **flags: bool) -> Callable[..., Any]:
     """Mark a function that only kernels call."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **flags)(function)
+    flags |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", pipeline_class=_SubroutineCompiler, **flags)(function)
 
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
