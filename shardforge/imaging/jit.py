@@ -78,6 +78,8 @@ class _ForLinkingOnly(JITCodeLibrary):
     If Numba renames these private methods, they are not called, and compiling only takes longer.
     """
 
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         """The kernel's copy is optimised."""
 
