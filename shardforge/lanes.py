@@ -23,9 +23,10 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from shardforge.jit import address, subroutine
 
 LANES = 16
-PixelFormat = tuple[bool, int, tuple[np.float32, ...], tuple[np.float32, ...]]
-"""How `store_pixels` writes: (as_float, plane, gain, offset)."""
-INTERLEAVED_BYTES: PixelFormat = (False, 0, (np.float32(1),) * 3, (np.float32(0),) * 3)
+_CACHE_LINE = 64
+PixelFormat = tuple[bool, int, tuple[np.float32, ...], tuple[np.float32, ...], bool]
+"""How `store_pixels` writes: (as_float, plane, gain, offset, streams)."""
+INTERLEAVED_BYTES: PixelFormat = (False, 0, (np.float32(1),) * 3, (np.float32(0),) * 3, False)
 """RGB uint8 [H,W,3]."""
 
 _Values = Sequence[ir.Value]
@@ -80,6 +81,20 @@ def aligned_ints(count: int) -> np.ndarray:
 def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: Iterable[int]) -> ir.Value:
     picks = list(picks)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
+
+
+def _transposed(builder: ir.IRBuilder, vectors: _Values) -> list[ir.Value]:
+    """Transpose each square of n×n lanes in n vectors."""
+    rows, bit = list(vectors), 1
+    while bit < len(rows):  # Each round swaps one bit of the row number with that bit of the column number.
+        low = [lane + LANES - bit if lane & bit else lane for lane in range(LANES)]
+        for row in range(len(rows)):
+            if not row & bit:
+                pair = rows[row], rows[row + bit]
+                rows[row] = _shuffle(builder, *pair, low)
+                rows[row + bit] = _shuffle(builder, *pair, (pick + bit for pick in low))
+        bit *= 2
+    return rows
 
 
 def _broadcast(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
@@ -197,23 +212,20 @@ def gather(typing: Context, array: types.Type, indices: types.Type) -> _Intrinsi
 def _wide_gather(count: int) -> Callable[..., tuple[Lanes, ...]]:
     @intrinsic
     def gather_words(typing: Context, array: types.Type, indices: types.Type) -> _Intrinsic:
-        """As `gather` for each of several words in a row, at about the cost of one."""
+        """As `gather` for each of several words in a row, at about the cost of one. The array may be of words."""
         result = types.UniTuple(_lanes, count)
 
         def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
             kind, places = ir.VectorType(_I32, count), (builder.extract_element(args[1], _I32(n)) for n in range(LANES))
+            span = 32 * count // array.dtype.bitwidth
             parts = [
-                builder.load(
-                    address(context, builder, array, args[0], builder.zext(at, _I64), kind, 4 * count), align=1
-                )
+                builder.load(address(context, builder, array, args[0], builder.zext(at, _I64), kind, span), align=1)
                 for at in places
             ]
-            while len(parts) > 1:
-                parts = [
-                    _shuffle(builder, *pair, range(2 * pair[0].type.count)) for pair in zip(parts[::2], parts[1::2])
-                ]
-            words = [_shuffle(builder, parts[0], parts[0], range(n, count * LANES, count)) for n in range(count)]
-            return context.make_tuple(builder, result, words)
+            while len(parts) > count:  # Neighbouring lanes go to different vectors, in which they have the same place.
+                pairs = [(parts[n], parts[n + count]) for n in range(len(parts)) if not n & count]
+                parts = [_shuffle(builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
+            return context.make_tuple(builder, result, _transposed(builder, parts))
 
         return result(array, _lanes), generate
 
@@ -239,6 +251,19 @@ def all_zero(typing: Context, values: types.Type) -> _Intrinsic:
 def reverse(typing: Context, values: types.Type) -> _Intrinsic:
     """The lanes from last to first."""
     return _lanes(_lanes), lambda context, builder, _, args: _shuffle(builder, args[0], args[0], range(LANES)[::-1])
+
+
+@intrinsic
+def move_up(typing: Context, values: types.Type, places: types.Type) -> _Intrinsic:
+    """Move the lanes up by 0 to 16 places. Those that become free are zero."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
+        both = _shuffle(builder, ir.Constant(_INTS, None), args[0], range(2 * LANES))
+        memory = builder.bitcast(cgutils.alloca_once_value(builder, both), _I32.as_pointer())
+        first = builder.gep(memory, [builder.sub(_I64(LANES), args[1])])
+        return builder.load(builder.bitcast(first, _INTS.as_pointer()), align=4)
+
+    return _lanes(_lanes, types.intp), generate
 
 
 def _stored_as(context: BaseContext, array: types.Array) -> ir.VectorType:
@@ -311,14 +336,7 @@ def transpose(typing: Context, source: types.Type, start: types.Type, target: ty
             return address(context, builder, kind, array, builder.add(index, _I64(row * LANES)), _INTS, LANES)
 
         rows = [builder.load(row_of(source, args[0], args[1], row), align=4) for row in range(LANES)]
-        for bit in (1, 2, 4, 8):  # Each round swaps one bit of the row number with that bit of the column number.
-            low = [lane + LANES - bit if lane & bit else lane for lane in range(LANES)]
-            for row in range(LANES):
-                if not row & bit:
-                    pair = rows[row], rows[row + bit]
-                    rows[row] = _shuffle(builder, *pair, low)
-                    rows[row + bit] = _shuffle(builder, *pair, (pick + bit for pick in low))
-        for row, vector in enumerate(rows):
+        for row, vector in enumerate(_transposed(builder, rows)):
             builder.store(vector, row_of(target, args[2], args[3], row), align=4)
 
     return types.void(source, types.intp, target, types.intp), generate
@@ -351,16 +369,37 @@ def _store_some(
     index: ir.Value,
     vector: ir.Value,
     count: ir.Value,
+    streams: ir.Value,
 ) -> None:
     """Store the part of `vector` that belongs to its first min(count, 16) pixels."""
     partial = builder.icmp_signed("<", count, _I64(LANES))
-    pixel_bytes = vector.type.count // LANES * (1 if vector.type.element == _I8 else 4)
+    is_float = vector.type.element != _I8
+    pixel_bytes = vector.type.count // LANES * (4 if is_float else 1)
     size = builder.mul(builder.select(partial, count, _I64(LANES)), _I64(pixel_bytes))
     target = address(context, builder, array_type, array, index, vector.type, size)
     spare = cgutils.alloca_once(builder, vector.type)
-    builder.store(vector, builder.select(partial, spare, target), align=1)
-    with builder.if_then(partial, likely=False):
-        cgutils.raw_memcpy(builder, target, spare, size, 1)
+    is_aligned = cgutils.is_null(builder, builder.and_(builder.ptrtoint(target, _I64), _I64(_CACHE_LINE - 1)))
+    bypasses_caches = (
+        builder.and_(builder.and_(streams, is_aligned), builder.not_(partial)) if is_float else cgutils.false_bit
+    )
+    with builder.if_else(bypasses_caches) as (to_memory, to_cache):
+        with to_memory:
+            hint = builder.module.add_metadata([_I32(1)])
+            builder.store(vector, target, align=_CACHE_LINE).set_metadata("nontemporal", hint)
+        with to_cache:
+            builder.store(vector, builder.select(partial, spare, target), align=1)
+            with builder.if_then(partial, likely=False):
+                cgutils.raw_memcpy(builder, target, spare, size, 1)
+
+
+@intrinsic
+def finish_stores(typing: Context) -> _Intrinsic:
+    """Make the floats that `store_pixels` sent straight to memory visible to other threads."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -369,17 +408,20 @@ def store_pixels(
 ) -> _Intrinsic:
     """Write min(count, 16) pixels, given as (red, green, blue) lanes, into the bytes `out` at pixel number `pixel`.
 
-    `form` is (as_float, plane, gain, offset). `plane` is the number of pixels in a channel, or 0 to interleave the
-    channels. Floats are `value * gain[channel] + offset[channel]`.
+    `form` is a `PixelFormat`. `plane` is the number of pixels in a channel, or 0 to interleave the channels. Floats are
+    `value * gain[channel] + offset[channel]`. With `streams`, whole cache lines of them go straight to memory, and
+    `finish_stores` must follow.
     """
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> None:
-        as_float, plane, gain, offset = cgutils.unpack_tuple(builder, args[4])
+        as_float, plane, gain, offset, streams = cgutils.unpack_tuple(builder, args[4])
         colours = cgutils.unpack_tuple(builder, args[3])
 
         def write(vectors: list[ir.Value], item_size: int) -> None:
             def put(element: ir.Value, vector: ir.Value) -> None:
-                _store_some(context, builder, out, args[0], builder.mul(element, _I64(item_size)), vector, args[2])
+                _store_some(
+                    context, builder, out, args[0], builder.mul(element, _I64(item_size)), vector, args[2], streams
+                )
 
             with builder.if_else(builder.icmp_signed("==", plane, _I64(0))) as (interleaved, planar):
                 with interleaved:

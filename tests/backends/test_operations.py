@@ -93,6 +93,30 @@ def test_gains_truncate_as_numpy_does(gain, offset):
     assert_same(below, np.where(pixels < 128, expected, pixels))
 
 
+@pytest.mark.parametrize("in_planes", [False, True])
+@pytest.mark.parametrize("canvas_width", [64, 67])
+@pytest.mark.parametrize("scale", [1, 2])
+@pytest.mark.parametrize(("width", "left", "right"), [(16, 16, 16), (23, 4, 1), (3, 0, 2), (1, 17, 0)])
+def test_floats_fill_their_canvas_exactly_however_it_is_aligned(in_planes, canvas_width, scale, width, left, right):
+    pixels, size = noise(5, width * scale), 3 * 12 * canvas_width
+    small = np.asarray(Image.fromarray(pixels).resize((width, 5), Image.BILINEAR))
+    padded = np.pad(small, ((2, 1), (left, right), (0, 0)), constant_values=9)[:, ::-1]
+    expected = np.zeros((12, canvas_width, 3), np.float32)
+    expected[:8, : padded.shape[1]] = padded * np.float32(1 / 255)
+    steps = (
+        Operation(O.SCALE, mode=1, height=5, width=width),
+        Operation(O.PAD, mode=O.CONSTANT, left=left, top=2, height=8, width=padded.shape[1], fill=packed((9, 9, 9))),
+        Operation(O.FLIP, mode=O.HORIZONTAL, height=8, width=padded.shape[1]),
+    )
+    plan, memory = plan_of([pixels], *((0, each) for each in steps)), torch.empty(size + 48).numpy()
+    for start in (16, 17):
+        memory[:] = -1
+        own = cpu.Program(plan, np.array([0]), np.array([[start, 12, canvas_width, True, in_planes]]))
+        own.run(own.parts[0], address_of(memory))
+        assert_same(memory[start : start + size], (expected.transpose(2, 0, 1) if in_planes else expected).ravel())
+        assert (np.delete(memory, slice(start, start + size)) == -1).all()
+
+
 def test_no_bits_are_black_and_solarizing_all_inverts():
     pixels = noise(5, 7)
     assert not changed(pixels, Operation(O.POSTERIZE)).any()

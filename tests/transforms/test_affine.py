@@ -86,6 +86,23 @@ def test_a_matrix_that_cannot_be_inverted_is_refused(inverse):
         Warp(*inverse)({"image": photo(9, 9)})
 
 
+@pytest.mark.parametrize(
+    "inverse",
+    [(0.83, 0.31, -20.2, -0.27, 0.91, 40.1), (1, 0.3, -9, 0, 1, 0), (1, 0, 0, 0.3, 1, -9), (1, 0, 0.5, 0, 1, 1e-9)],
+)
+@pytest.mark.parametrize("levels", [(0, 255), (127, 128), (200, 200, 200, 200, 200, 201), range(256)])
+def test_bicubic_is_pillows_where_a_result_is_all_but_a_whole_number(inverse, levels):
+    """Floats alone would give some of these values one level off."""
+    pixels = np.random.default_rng(0).choice(np.uint8(levels), (400, 500, 3))
+    expected = Image.fromarray(pixels).transform((500, 400), Image.AFFINE, inverse, Image.BICUBIC)
+
+    class Bicubic(T.Geometric):
+        def draw(self, size, rng):
+            return [T.Affine(inverse, size, interpolation="bicubic")]
+
+    assert_same(Bicubic()({"image": pixels}).image, np.asarray(expected))
+
+
 @pytest.mark.parametrize("interpolation", ["nearest", "bicubic"])
 def test_a_matrix_that_points_far_outside_gives_the_fill(interpolation):
     step = T.RandomAffine((10, 10), scale=(1e-12, 1e-12), interpolation=interpolation, fill=7)

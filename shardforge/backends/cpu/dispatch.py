@@ -10,7 +10,7 @@ from shardforge.imaging.jpeg.codes import no_codes
 from shardforge.imaging.jpeg.decoder import decode_region
 from shardforge.imaging.stored import Codec, is_ppm
 from shardforge.jit import INTEGERS, WRITABLE_BYTES, Kernel, array_of, bytes_at, call_at, kernel, seconds_now
-from shardforge.lanes import INTERLEAVED_BYTES
+from shardforge.lanes import INTERLEAVED_BYTES, LANES, finish_stores
 from shardforge.plan import operations
 from shardforge.plan.passes import (
     BICUBIC,
@@ -111,8 +111,10 @@ def run_passes(
                 (scaling[0, 0], scaling[0, 1], scaling[0, 2]),
                 (scaling[1, 0], scaling[1, 1], scaling[1, 2]),
             )
-            form = as_float, height * width * canvas[4], gain, offset
+            # A batch would only flush the caches. But rows that share cache lines are quicker to write through them.
+            form = as_float, height * width * canvas[4], gain, offset, width % LANES == 0
             depth = 4 if as_float else 1
             target = bytes_at(address + depth * canvas[0], (3 * depth * height * width,))
         call_at(kernels[kind], (this, before, source, target, width, height, form))
+    finish_stores()
     return -1, decoding

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardforge.backends.cpu.signatures import pass_kernel
 from shardforge.backends.cpu.warp import put
-from shardforge.jit import inlined
+from shardforge.jit import inlined, no_alloc, subroutine
 from shardforge.lanes import (
     LANES,
     Channels,
@@ -19,17 +19,24 @@ from shardforge.lanes import (
     all_zero,
     clamp,
     convert,
-    gather,
     gather_four_words,
     gather_two_words,
     lane_numbers,
     load,
+    load_pixels,
     splat,
     store,
     where,
 )
 from shardforge.plan.operations import PERSPECTIVE, OperationRecord, inverse_of
 from shardforge.plan.passes import PassRecord
+
+# How far a cubic's taps reach beyond an image.
+_BORDER = 2
+# If no tap differs from the centre by more than d, float32's roundings add up to less than 36 × 2⁻²⁴ × d levels.
+_ERROR = 48 / 2**24
+# Each channel's change from the centre tap, and then the bits in which any tap that counts differs from it.
+_Sums = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inlined
@@ -99,39 +106,95 @@ def _cubic(before: Lanes, first: Lanes, second: Lanes, after: Lanes, share: Lane
 
 
 @inlined
-def _whole_cubic(taps: Sequence[Lanes], shift: int, share: Lanes) -> Lanes:
-    """The same for one channel of four pixels, whose sums are exact and so need no doubles."""
-    before, first = taps[0] >> shift & 255, taps[1] >> shift & 255
-    second, after = taps[2] >> shift & 255, taps[3] >> shift & 255
-    square, cube = (before - first) * 2 + second - after, first - before - second + after
-    inner = convert(square, np.float64) + share * convert(cube, np.float64)
-    return convert(first, np.float64) + share * (convert(second - before, np.float64) + share * inner)
+def _exact_line(padded: np.ndarray, first: Lanes, shift: int, share: Lanes) -> Lanes:
+    a, b, c, d = gather_four_words(padded, first)
+    before, after = convert(a >> shift & 255, np.float64), convert(d >> shift & 255, np.float64)
+    return _cubic(before, convert(b >> shift & 255, np.float64), convert(c >> shift & 255, np.float64), after, share)
+
+
+@no_alloc
+def _exact_bicubic(padded: np.ndarray, corners: Lanes, pitch: int, across: Lanes, down: Lanes) -> Lanes:
+    """Pillow's arithmetic, in doubles. `corners` are the first of each pixel's 4×4 taps."""
+    words = splat(0)
+    for shift in range(0, 24, 8):
+        a, b = _exact_line(padded, corners, shift, across), _exact_line(padded, corners + pitch, shift, across)
+        c = _exact_line(padded, corners + 2 * pitch, shift, across)
+        d = _exact_line(padded, corners + 3 * pitch, shift, across)
+        words |= convert(clamp(_cubic(a, b, c, d, down), 0, 255), np.int32) << shift
+    return words
 
 
 @inlined
-def _cubic_of_pixels(taps: Sequence[Lanes], share: Lanes) -> Channels:
-    zero = np.int64(0)
-    return _whole_cubic(taps, zero, share), _whole_cubic(taps, zero + 8, share), _whole_cubic(taps, zero + 16, share)
+def _weights(share: Lanes) -> Sequence[Lanes]:
+    """The weights that `_cubic` gives its four taps."""
+    rest = splat(np.float32(1)) - share
+    before, after = (share - 1) * share * rest, (share - 1) * share * share
+    return before, rest - before, share - after, after
 
 
 @inlined
-def _cubic_offsets(pixel: Lanes, low: int, high: int, pitch: int) -> Sequence[Lanes]:
-    """The offsets of a cubic's taps."""
+def _weighted(taps: Sequence[Lanes], centre: Lanes, shift: int, weights: Sequence[Lanes]) -> Lanes:
+    """The weighted sum of one channel's differences from the `centre`."""
+    level = centre >> shift & 255
+    a, b = convert((taps[0] >> shift & 255) - level, np.float32), convert((taps[1] >> shift & 255) - level, np.float32)
+    c, d = convert((taps[2] >> shift & 255) - level, np.float32), convert((taps[3] >> shift & 255) - level, np.float32)
+    return (a * weights[0] + b * weights[1]) + (c * weights[2] + d * weights[3])
+
+
+@inlined
+def _level(centre: Lanes, spread: Lanes, shift: int, change: Lanes) -> tuple[Lanes, Lanes]:
+    """One channel's bits of the result, and a number that is not zero where rounding may have changed them."""
+    whole = convert(change, np.int32)
+    whole = where(change < convert(whole, np.float32), whole - 1, whole)
+    fraction, error = change - convert(whole, np.float32), convert(spread >> shift & 255, np.float32) * _ERROR
+    is_sure = (fraction >= error) & (fraction + error < 1)
+    return clamp((centre >> shift & 255) + whole, 0, 255) << shift, where(is_sure, splat(0), 1)
+
+
+@inlined
+def _add_line(sums: _Sums, taps: Sequence[Lanes], centre: Lanes, weights: Sequence[Lanes], weight: Lanes) -> _Sums:
+    (red, green, blue, spread), zero = sums, np.int64(0)
+    beside = where(splat(np.float32(0)) < weights[2], taps[0] ^ centre | taps[2] ^ centre | taps[3] ^ centre, 0)
     return (
-        _clamp_to_window(pixel - 1, low, high) * pitch,
-        _clamp_to_window(pixel, low, high) * pitch,
-        _clamp_to_window(pixel + 1, low, high) * pitch,
-        _clamp_to_window(pixel + 2, low, high) * pitch,
+        red + _weighted(taps, centre, zero, weights) * weight,
+        green + _weighted(taps, centre, zero + 8, weights) * weight,
+        blue + _weighted(taps, centre, zero + 16, weights) * weight,
+        spread | taps[1] ^ centre | beside,
     )
 
 
 @inlined
-def _taps(source: np.ndarray, line: Lanes, offsets: Sequence[Lanes], are_neighbours: bool) -> Sequence[Lanes]:
-    if are_neighbours:
-        a, b, c, _ = gather_four_words(source, line + offsets[0])
-        return a, a >> 24 & 255 | b << 8, b >> 16 & 65535 | c << 16, c >> 8
-    a, b = gather(source, line + offsets[0]), gather(source, line + offsets[1])
-    return a, b, gather(source, line + offsets[2]), gather(source, line + offsets[3])
+def _quick_bicubic(padded: np.ndarray, corners: np.ndarray, at: int, across: Lanes, down: Lanes) -> tuple[Lanes, Lanes]:
+    """As `_exact_bicubic`, in half the time, with floats. The second result is not zero where the two may differ."""
+    horizontal, vertical, zero, nothing = _weights(across), _weights(down), np.int64(0), splat(np.float32(0))
+    taps = gather_four_words(padded, load(corners, at + LANES))
+    centre = taps[1]
+    sums = _add_line((nothing, nothing, nothing, splat(0)), taps, centre, horizontal, vertical[1])
+    if not all_zero(down):  # As it is for a shear or a shift along x.
+        sums = _add_line(sums, gather_four_words(padded, load(corners, at)), centre, horizontal, vertical[0])
+        sums = _add_line(
+            sums, gather_four_words(padded, load(corners, at + 2 * LANES)), centre, horizontal, vertical[2]
+        )
+        sums = _add_line(
+            sums, gather_four_words(padded, load(corners, at + 3 * LANES)), centre, horizontal, vertical[3]
+        )
+    red, green = _level(centre, sums[3], zero, sums[0]), _level(centre, sums[3], zero + 8, sums[1])
+    blue = _level(centre, sums[3], zero + 16, sums[2])
+    return red[0] | green[0] | blue[0], red[1] | green[1] | blue[1]
+
+
+@subroutine
+def _with_border(source: np.ndarray, width: int, height: int) -> np.ndarray:
+    """The pixels as one word each, with those at the edges repeated, so that a cubic's taps are always neighbours."""
+    pitch = width + 2 * _BORDER
+    words = np.empty(pitch * (height + 2 * _BORDER) + LANES, np.int32)
+    for row in range(height + 2 * _BORDER if width else 0):
+        line, start = min(max(row - _BORDER, 0), height - 1) * width, row * pitch + _BORDER
+        for at in range(0, width, LANES):
+            store(words, start + at, load_pixels(source, 3 * (line + at), len(source) // 3 - line - at))
+        for step in range(1, _BORDER + 1):
+            words[start - step], words[start + width - 1 + step] = words[start], words[start + width - 1]
+    return words
 
 
 @inlined
@@ -146,44 +209,35 @@ def _positions(operation: OperationRecord, before: PassRecord, first: int, row: 
     return x, y, (x >= 0.0) & (x < before.width) & (y >= 0.0) & (y < before.height)
 
 
-@inlined
-def _cubic_at(levels: np.ndarray, at: int, share: Lanes) -> Lanes:
-    before, first = load(levels, at), load(levels, at + LANES)
-    return _cubic(before, first, load(levels, at + 2 * LANES), load(levels, at + 3 * LANES), share)
-
-
 @pass_kernel
 def bicubic(
     operation: OperationRecord, this: PassRecord, before: PassRecord, source: np.ndarray, target: np.ndarray
 ) -> bool:
     left, top, right, bottom = before.left, before.top, before.right, before.bottom
-    count, pitch, lines = this.right - this.left, 3 * (right - left), aligned_ints(4 * LANES)
-    levels = aligned_ints(24 * LANES).view(np.float64)
+    count, pitch, colour = this.right - this.left, right - left + 2 * _BORDER, splat(operation.fill)
+    padded, room = _with_border(source, right - left, bottom - top), count + LANES - 1 & -LANES
+    memory = aligned_ints(9 * room)
+    shows, corners, shares = memory[:room], memory[room : 5 * room], memory[5 * room :].view(np.float64)
     for row in range(this.top, this.bottom):
         for at in range(0, count, LANES):
             x, y, inside = _positions(operation, before, this.left + at, row)
-            words = splat(operation.fill)
-            if pitch and not all_zero(where(inside, splat(1), 0)):
-                (x, across), (y, down) = _split(x, before.width), _split(y, before.height)
-                columns, rows = _cubic_offsets(x, left, right, np.int64(3)), _cubic_offsets(y, top, bottom, pitch)
-                are_neighbours = all_zero(where(inside, columns[3] - columns[0] - 9, 0))
-                if all_zero(down):  # A shear or a shift along x.
-                    red, green, blue = _cubic_of_pixels(_taps(source, rows[1], columns, are_neighbours), across)
-                elif all_zero(across):
-                    red, green, blue = _cubic_of_pixels(_taps(source, columns[1], rows, np.bool_(False)), down)
-                else:
-                    for line in range(4):
-                        store(lines, line * LANES, rows[line])
-                    for line in range(4):
-                        found = _cubic_of_pixels(
-                            _taps(source, load(lines, line * LANES), columns, are_neighbours), across
-                        )
-                        for channel in range(3):
-                            store(levels, (4 * channel + line) * LANES, found[channel])
-                    zero = np.int64(0)
-                    red, green = _cubic_at(levels, zero, down), _cubic_at(levels, zero + 4 * LANES, down)
-                    blue = _cubic_at(levels, zero + 8 * LANES, down)
-                words = where(inside, _pack(clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255)), words)
+            (x, across), (y, down) = _split(x, before.width), _split(y, before.height)
+            corner = _clamp_to_window(y, top - 1, bottom) * pitch + _clamp_to_window(x, left - 1, right)
+            store(shows, at, where(inside, splat(right - left), 0))
+            for line in range(4):
+                store(corners, 4 * at + line * LANES, corner + line * pitch)
+            store(shares, at, across)
+            store(shares, room + at, down)
+        for at in range(0, count, LANES):
+            words, shown = colour, load(shows, at) >= 1
+            if not all_zero(load(shows, at)):
+                across, down = load(shares, at), load(shares, room + at)
+                words, doubts = _quick_bicubic(
+                    padded, corners, 4 * at, convert(across, np.float32), convert(down, np.float32)
+                )
+                if not all_zero(where(shown, doubts, 0)):
+                    words = _exact_bicubic(padded, load(corners, 4 * at), pitch, across, down)
+                words = where(shown, words, colour)
             put(target, (row - this.top) * count + at, words)
     return True
 

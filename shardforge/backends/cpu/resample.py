@@ -12,17 +12,21 @@ from shardforge.lanes import (
     LANES,
     PixelFormat,
     clamp,
+    lane_numbers,
     load,
     load_pixels,
+    move_up,
     reverse,
     splat,
     store,
     store_pixels,
     transpose,
+    where,
 )
 from shardforge.plan.passes import COPY, RESAMPLE, AxisRecord, PassRecord
 
 _HALF = 1 << (WEIGHT_BITS - 1)
+_Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 
 
 @no_alloc
@@ -74,29 +78,31 @@ def _resample_strip(
 
 
 @no_alloc
-def _paint(out: np.ndarray, start: int, stop: int, end: int, colour: int, form: PixelFormat) -> None:
-    """Fill the pixels [start, stop). Whole vectors are quicker, so up to 15 more before `end` are overwritten too."""
+def _paint(out: np.ndarray, start: int, stop: int, colour: int, form: PixelFormat) -> None:
+    """Fill the pixels [start, stop), in vectors that start at multiples of 16, as cache lines do."""
     channels = (splat(colour & 255), splat(colour >> 8 & 255), splat(colour >> 16))
-    for pixel in range(start, stop, LANES):
-        store_pixels(out, pixel, end - pixel, channels, form)
+    while start < stop:
+        end = min(start + LANES & -LANES, stop)
+        store_pixels(out, start, end - start, channels, form)
+        start = end
 
 
 @no_alloc
-def _paint_surroundings(out: np.ndarray, width: int, height: int, this: PassRecord, form: PixelFormat) -> None:
-    """Fill the padding, and zero what lies beyond it."""
-    count, left, canvas_width = this.x.count, this.x.padding, this.x.size
-    rows, top, canvas_height = this.y.count, this.y.padding, this.y.size
-    fill, black, zero = this.fill, np.int64(0), np.float32(0)
-    blank = (form[0], form[1], form[2], (zero, zero, zero))
-    for row in range(height if count < width or rows < height else 0):
-        at, filled = row * width, canvas_width if row < canvas_height else 0
-        first, stop = (left, left + count) if top <= row < top + rows else (filled, filled)
-        if first:
-            _paint(out, at, at + first, width * height, fill, form)
-        if stop < filled:
-            _paint(out, at + stop, at + filled, width * height, fill, form)
-        if filled < width:
-            _paint(out, at + filled, at + width, width * height, black, blank)
+def _paint_around(out: np.ndarray, width: int, outer: _Box, inner: _Box, colour: int, form: PixelFormat) -> None:
+    """Fill what lies in the `outer` box and not in the `inner` one."""
+    (left, top, right, bottom), (inner_left, inner_top, inner_right, inner_bottom) = outer, inner
+    for row in range(top, bottom if outer != inner else top):
+        gap = (inner_left, inner_right) if inner_top <= row < inner_bottom else (right, right)
+        _paint(out, row * width + left, row * width + gap[0], colour, form)
+        _paint(out, row * width + gap[1], row * width + right, colour, form)
+
+
+@no_alloc
+def _zero_beyond(out: np.ndarray, width: int, height: int, this: PassRecord, form: PixelFormat) -> None:
+    """Zero the part of a batch's canvas that the image and its padding leave free."""
+    zero, none = np.int64(0), np.float32(0)
+    blank = (form[0], form[1], form[2], (none, none, none), form[4])
+    _paint_around(out, width, (zero, zero, width, height), (zero, zero, this.x.size, this.y.size), zero, blank)
 
 
 @output_kernel
@@ -109,25 +115,25 @@ def copy(
     height: int,
     form: PixelFormat,
 ) -> bool:
-    """For a mapping that moves whole pixels."""
-    _paint_surroundings(out, width, height, this, form)
-    count, rows, flip_x, flip_y = this.x.count, this.y.count, this.x.flipped, this.y.flipped
-    left, top = int(this.x.start) + this.x.skipped - before.left, int(this.y.start) + this.y.skipped - before.top
-    pitch, corner, number = before.right - before.left, this.y.padding * width + this.x.padding, min(count, LANES)
-    spare = np.empty(2 * LANES if flip_x and number < LANES else 0, np.int32)
-    for row in range(rows):
-        at = (top + (rows - 1 - row if flip_y else row)) * pitch + left
-        for first in range(0, count, LANES):
-            column = min(first, count - number)  # Overlapping is quicker than a part of a vector.
-            words = load_pixels(pixels, 3 * (at + (count - column - number if flip_x else column)), number)
-            if flip_x:
-                words = reverse(words)
-                if number < LANES:
-                    store(spare, 0, words)
-                    words = load(spare, LANES - number)
-            store_pixels(
-                out, corner + row * width + column, number, (words & 255, words >> 8 & 255, words >> 16 & 255), form
-            )
+    """For a mapping that moves whole pixels. Padding is merged into their vectors, so that each is written once."""
+    _zero_beyond(out, width, height, this, form)
+    x, y = this.x, this.y
+    count, rows, size, padding, flip_x, flip_y = x.count, y.count, x.size, x.padding, x.flipped, y.flipped
+    left, top = int(x.start) + x.skipped - before.left, int(y.start) + y.skipped - before.top
+    pitch, number, fill, available = before.right - before.left, min(size, LANES), splat(this.fill), len(pixels) // 3
+    for row in range(-y.padding, y.size - y.padding):
+        line = (top + (rows - 1 - row if flip_y else row)) * pitch + left
+        shown, start = count if 0 <= row < rows else 0, (row + y.padding) * width + padding
+        for first in range(0, size, LANES):
+            words, column = fill, min(first, size - number) - padding  # Overlapping is quicker than a part of a vector.
+            if max(column, 0) < min(column + LANES, shown):
+                at = line + (count - column - LANES if flip_x else column)
+                words = load_pixels(pixels, 3 * max(at, 0), available - max(at, 0))
+                if at < 0:
+                    words = move_up(words, -at)
+                columns = lane_numbers() + column
+                words = where((columns >= 0) & (columns < count), reverse(words) if flip_x else words, fill)
+            store_pixels(out, start + column, number, (words & 255, words >> 8 & 255, words >> 16 & 255), form)
     return True
 
 
@@ -153,12 +159,14 @@ def resample(
     form: PixelFormat,
 ) -> bool:
     """For a mapping that filters: horizontally in strips of 16 rows, and then vertically."""
-    _paint_surroundings(out, width, height, this, form)
+    _zero_beyond(out, width, height, this, form)
     count, rows, flip_x, flip_y = this.x.count, this.y.count, this.x.flipped, this.y.flipped
+    left, top, zero = this.x.padding, this.y.padding, np.int64(0)
+    content = left, top, left + count, top + rows
+    _paint_around(out, width, (zero, zero, this.x.size, this.y.size), content, this.fill, form)
     if count == 0 or rows == 0:
         return True
     source = pixels, before.right - before.left, before.bottom - before.top
-    left, top = this.x.padding, this.y.padding
     across, down = (
         find_taps(this.x, this.radius, before.left, source[1]),
         find_taps(this.y, this.radius, before.top, source[2]),
@@ -166,17 +174,11 @@ def resample(
     if before.kind in (COPY, RESAMPLE):
         # A filter leaves a constant as it is, so the source's padding (most of a zoomed-out image) is just painted.
         (x0, x1), (y0, y1) = _reading_content(across, before.x), _reading_content(down, before.y)
-        if x1 - x0 < count or y1 - y0 < rows:
-            inner_left, inner_top = count - x1 if flip_x else x0, rows - y1 if flip_y else y0
-            for row in range(rows):
-                at = (top + row) * width + left
-                gap = (inner_left, inner_left + x1 - x0) if 0 <= row - inner_top < y1 - y0 else (count, count)
-                _paint(out, at, at + gap[0], at + count, before.fill, form)
-                _paint(out, at + gap[1], at + count, at + count, before.fill, form)
-            if x0 == x1 or y0 == y1:
-                return True
-            across, down, count, rows = across[x0:x1], down[y0:y1], x1 - x0, y1 - y0
-            left, top = left + inner_left, top + inner_top
+        left, top = left + (count - x1 if flip_x else x0), top + (rows - y1 if flip_y else y0)
+        across, down, count, rows = across[x0:x1], down[y0:y1], x1 - x0, y1 - y0
+        _paint_around(out, width, content, (left, top, left + count, top + rows), before.fill, form)
+        if count == 0 or rows == 0:
+            return True
     used = across[count - 1, 0] + across.shape[1] - across[0, 0]
     scratch = np.empty((LANES, LANES), np.int32), np.empty(((used + LANES) & -LANES, 3, LANES), np.uint8)
     # Rows pass through a ring just tall enough for one filter window, so they are still in the cache when used.

@@ -20,5 +20,5 @@ output_kernel = kernel(
     WRITABLE_BYTES,
     types.int64,
     types.int64,
-    types.Tuple((types.boolean, types.int64, _TRIPLE, _TRIPLE)),
+    types.Tuple((types.boolean, types.int64, _TRIPLE, _TRIPLE, types.boolean)),
 )
