@@ -9,13 +9,22 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from numba import types
+from numpy.typing import DTypeLike
 
 from shardforge.backends.cpu import Program
-from shardforge.jit import array_of, bytes_at, kernel
+from shardforge.jit import WRITABLE_BYTES, address_of, array_of, kernel
 from shardforge.structures.images import Size
 
-AllocateTensor = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+Allocate = Callable[[tuple[int, ...], DTypeLike], np.ndarray]
+"""Like `np.empty`. Host memory becomes a tensor only at the end, since each call of torch costs several of NumPy."""
 _CPU = torch.device("cpu")
+_NUMPY_TYPES = {
+    torch.bool: np.bool_,
+    torch.int32: np.int32,
+    torch.int64: np.int64,
+    torch.float32: np.float32,
+    torch.uint8: np.uint8,
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class StackedImages(ABC):
     shape: tuple[int, int, int, int]
     sides: np.ndarray
     format: ImageFormat
-    allocate: AllocateTensor
+    allocate: Allocate
 
     @abstractmethod
     def to(self, device: torch.device) -> torch.Tensor: ...
@@ -49,19 +58,21 @@ class StackedImages(ABC):
     def sizes(self) -> list[Size]:
         return list(map(Size._make, self.sides.tolist()))
 
-    def _laid_out(self, flat: torch.Tensor) -> torch.Tensor:
+    @property
+    def _stored_shape(self) -> tuple[int, ...]:
         count, channels, height, width = self.shape
-        if self.format.memory_format is torch.channels_last:
-            return flat.view(count, height, width, channels).permute(0, 3, 1, 2)
-        return flat.view(self.shape)
+        return (count, height, width, channels) if self.format.memory_format is torch.channels_last else self.shape
+
+    def _as_shaped(self, stored: torch.Tensor) -> torch.Tensor:
+        return stored.permute(0, 3, 1, 2) if self.format.memory_format is torch.channels_last else stored
 
     def pad_mask(self, device: torch.device, dtype: torch.dtype = torch.bool, on_padding: int = 1) -> torch.Tensor:
         """Return [B,H,W] of ones and zeros."""
         count, _, height, width = self.shape
         if device == _CPU:  # Much quicker than broadcasting, and it starts no pool of threads.
-            mask = self.allocate((count, height, width), dtype)
-            _mark_padding.call(self.sides, height, width, dtype.itemsize, on_padding, mask.data_ptr())
-            return mask
+            mask = self.allocate((count, height, width), _NUMPY_TYPES[dtype])
+            _mark_padding.call(self.sides, height, width, mask.itemsize, on_padding, mask.reshape(-1).view(np.uint8))
+            return torch.from_numpy(mask)
         heights, widths = send(torch.from_numpy(self.sides), device)[..., None, None].unbind(1)
         outside = (torch.arange(height, device=device)[:, None] >= heights) | (
             torch.arange(width, device=device) >= widths
@@ -77,7 +88,9 @@ class GpuImages(StackedImages):
     start: int
 
     def to(self, device: torch.device) -> torch.Tensor:
-        return self._laid_out(self.rendered()[self.start : self.start + math.prod(self.shape)])
+        return self._as_shaped(
+            self.rendered()[self.start : self.start + math.prod(self.shape)].view(self._stored_shape)
+        )
 
 
 @dataclass(eq=False)
@@ -99,22 +112,22 @@ class HostMemory:
     canvases: np.ndarray
     programs: list[Program]
     floats: dict[int, torch.Tensor]
-    flat: torch.Tensor = field(init=False)
+    flat: np.ndarray = field(init=False)
 
-    def renders(self, allocate: AllocateTensor) -> list[Callable[[], None]]:
+    def renders(self, allocate: Allocate) -> list[Callable[[], None]]:
         """Allocate the images on the host. Calling each of the results, in any order or thread, fills them."""
-        self.flat = allocate((self.elements,), self.dtype)
+        self.flat = allocate((self.elements,), _NUMPY_TYPES[self.dtype])
         calls: list[Callable[[], None]] = [
             partial(self._render, program, part) for program in self.programs for part in program.parts
         ]
         return calls + [partial(self._copy, place) for place in self.floats]
 
     def _render(self, program: Program, part: tuple[int, int]) -> None:
-        program.run(part, self.flat.data_ptr())
+        program.run(part, address_of(self.flat))
 
     def _copy(self, place: int) -> None:
         (start, rows, columns, _, in_planes), image = self.canvases[place].tolist(), self.floats[place]
-        out, (_, height, width) = self.flat.numpy()[start : start + 3 * rows * columns], image.shape
+        out, (_, height, width) = self.flat[start : start + 3 * rows * columns], image.shape
         out = out.reshape(3, rows, columns) if in_planes else out.reshape(rows, columns, 3).transpose(2, 0, 1)
         out[:, height:] = out[:, :, width:] = 0
         out[:, :height, :width] = image.float().numpy(force=True)
@@ -133,9 +146,10 @@ class HostImages(StackedImages):
         return self.memory.dtype
 
     def to(self, device: torch.device) -> torch.Tensor:
-        flat, elements = self.memory.flat, math.prod(self.shape)
-        host = self._laid_out(flat if elements == len(flat) else flat[self.start : self.start + elements])
-        images = host.to(device, non_blocking=device.type == "cuda")
+        stored = self.memory.flat[self.start : self.start + math.prod(self.shape)].reshape(self._stored_shape)
+        images = self._as_shaped(torch.from_numpy(stored))
+        if device != _CPU:
+            images = images.to(device, non_blocking=device.type == "cuda")
         if self.format.dtype is self.host_dtype:
             return images
         if self.scalings is not None:
@@ -147,11 +161,11 @@ class HostImages(StackedImages):
         return images.to(self.format.dtype).contiguous(memory_format=self.format.memory_format)
 
 
-@kernel(array_of(types.int64, 2), *[types.int64] * 5)
-def _mark_padding(sides: np.ndarray, height: int, width: int, depth: int, on_padding: int, address: int) -> None:
+@kernel(array_of(types.int64, 2), *[types.int64] * 4, WRITABLE_BYTES)
+def _mark_padding(sides: np.ndarray, height: int, width: int, depth: int, on_padding: int, out: np.ndarray) -> None:
     pitch = width * depth
     # A row of the image's value and then one of the padding's. Each row of the mask is a stretch of that.
-    lines, out = np.zeros(2 * pitch, np.uint8), bytes_at(address, (len(sides) * height * pitch,))
+    lines = np.zeros(2 * pitch, np.uint8)
     for column in range(width):
         lines[on_padding * pitch + column * depth] = 1
     for image in range(len(sides)):

@@ -12,7 +12,7 @@ import torch
 from shardforge.backends.cpu import program_for
 from shardforge.backends.gpu.work import Work
 from shardforge.collate.deferred import (
-    AllocateTensor,
+    Allocate,
     GpuImages,
     HostImages,
     HostMemory,
@@ -40,12 +40,12 @@ class Stacker:
     def __init__(
         self,
         image_format: ImageFormat | None = None,
-        allocate: AllocateTensor | None = None,
+        allocate: Allocate = np.empty,
         threads: int = 1,
         work: Work | None = None,
     ) -> None:
         self._format, self._threads, self.work = image_format or ImageFormat(), threads, work
-        self._allocate = allocate or (lambda shape, dtype: torch.empty(shape, dtype=dtype))
+        self._allocate = allocate
         self._image: StackedImages | None = None
         self._waiting: list[Callable[[], list[Callable[[], None]]]] = []
 
@@ -63,12 +63,12 @@ class Stacker:
             self._waiting.append(lambda: [partial(maps.read, planes, place) for place in places])
             return OnDevice(lambda _: drawn().long())
         # Labels that will travel do so as bytes, and are widened on the device.
-        dtype, made = torch.uint8 if self._format.scale_on_device else torch.int64, list[torch.Tensor]()
+        dtype, made = np.uint8 if self._format.scale_on_device else np.int64, list[np.ndarray]()
 
         def draw(own: range) -> None:
             for place in own:
                 maps.read(planes, place)
-                out, (height, width) = made[0].numpy()[place], planes[place].shape
+                out, (height, width) = made[0][place], planes[place].shape
                 out[:height, :width] = planes[place].draw()
                 out[height:] = out[:, width:] = planes[place].fill
                 planes[place].layers.clear()
@@ -79,7 +79,7 @@ class Stacker:
 
         allocate, threads = self._allocate, max(self._threads, 1)
         self._waiting.append(renders)
-        return OnDevice(lambda device: made[0].to(device, non_blocking=device.type == "cuda").long())
+        return OnDevice(lambda device: torch.from_numpy(made[0]).to(device, non_blocking=device.type == "cuda").long())
 
     def renders(self) -> list[Callable[[], None]]:
         """Allocate all that has been stacked, and return the calls that fill it."""

@@ -4,7 +4,7 @@ import importlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,7 @@ class Kernel:
         self._dispatcher: Dispatcher | None = None
         KERNELS[self.label] = self
 
-    @property
+    @cached_property
     def address(self) -> int:
         """Where its machine code starts, for `call_at`."""
         (compiled,) = self._ready().overloads.values()

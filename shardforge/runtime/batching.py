@@ -33,8 +33,6 @@ from shardforge.stats import USER_CODE, timed
 from shardforge.structures.schema import Schema
 from shardforge.transforms.batch import BatchStage
 
-_NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in ("bool", "uint8", "int32", "int64", "float32")}
-
 
 class Draft(NamedTuple):
     """A batch that is laid out, but whose images are still to be allocated and rendered.
@@ -86,13 +84,10 @@ class Batcher:
             return planes
         return planes.draw(self.buffers.empty)
 
-    def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        return torch.from_numpy(self.buffers.empty(shape, _NUMPY_TYPES[dtype]))
-
     def draft(self, samples: Samples, positions: range, end: int) -> Draft:
         """Do all that needs no memory for images. Positions from `end` on are padding."""
         work = Work(self.image_format.dtype) if self.backend.uses_gpu else None
-        stack = Stacker(self.image_format, self._allocate, self.workers.count, work)
+        stack = Stacker(self.image_format, self.buffers.empty, self.workers.count, work)
         if isinstance(self.collate, Collate):
             samples.schema = self.schema
             batch = self.collate.lay_out(samples, stack)
