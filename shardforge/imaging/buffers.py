@@ -17,6 +17,8 @@ _LARGE, _SIZE_FACTORS = 4 << 20, (1, 2, 4)
 # A training loop releases a batch just after the next has been started. Waiting for that beats faulting in new pages.
 _WAIT_SECONDS_PER_BYTE, _POLL_SECONDS = 1e-10, 0.001
 _USUALLY_IN_USE = 4  # One batch in the training loop, and three being made
+# Small images make short epochs, which new pages would slow by a third. So a few small buffers outlast a pass.
+_LARGEST_KEPT, _KEPT_IN_ALL = 16 << 20, 64 << 20
 # An array, and the first aligned address in it.
 _Buffer = tuple[np.ndarray, int]
 # A capacity (a power of two) and a dtype. Only pages that were written take up memory, so each dtype has its own
@@ -68,10 +70,12 @@ class BufferPool:
         return size, (array, array.ctypes.data + -array.ctypes.data % _ALIGNMENT)
 
     def rest(self) -> None:
-        """Free the spare buffers, and keep none that come back until the next call of `empty`."""
-        self._is_resting = True
+        """Free all but a few small spare buffers, and treat those that come back alike until the next `empty`."""
+        self._is_resting, spares, self._spares = True, self._spares, defaultdict(list)
         self._allocated.clear()
-        self._spares.clear()
+        for size, buffers in list(spares.items()):
+            for memory in buffers:
+                self._take_back(size, memory)
 
     def close(self) -> None:
         """Free the spare buffers now, and the others as they are released."""
@@ -79,7 +83,11 @@ class BufferPool:
         self._spares.clear()
 
     def _take_back(self, size: _SizeClass, memory: _Buffer) -> None:
-        if not self._is_resting and len(spares := self._spares[size]) < self._spares_per_size:
+        if self._is_resting:
+            kept = sum(capacity * len(spares) for (capacity, _), spares in list(self._spares.items()))
+            if size[0] > min(_LARGEST_KEPT, _KEPT_IN_ALL - kept):
+                return
+        if len(spares := self._spares[size]) < self._spares_per_size:
             spares.append(memory)
 
 

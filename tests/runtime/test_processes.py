@@ -130,7 +130,7 @@ def test_a_tight_budget_changes_no_batch(small_split, monkeypatch):
     assert keys_of(shardforge.loader(small_split, 12, shuffle=True)) == expected
 
 
-def test_a_pass_holds_few_batches_and_an_idle_loader_no_file_or_buffer(small_split):
+def test_a_pass_holds_few_batches_and_an_idle_loader_no_file_or_large_buffer(small_split):
     loader, batch_bytes = shardforge.loader([small_split] * 4, 4, transforms=[T.Resize((800, 800))]), 4 * 12 * 800**2
     keys_of(shardforge.loader(small_split, 4, transforms=[T.Resize((8, 8))]))
     before = len(open_files._descriptors)
@@ -144,6 +144,24 @@ def test_a_pass_holds_few_batches_and_an_idle_loader_no_file_or_buffer(small_spl
         tracemalloc.stop()
     assert batch_bytes < peak < 6 * batch_bytes and idle < batch_bytes / 20
     assert len(open_files._descriptors) <= before
+
+
+def test_a_resting_pool_keeps_only_small_buffers_within_its_limit():
+    pool = BufferPool(16)
+    tracemalloc.start()
+    try:
+        arrays = [pool.empty((megabytes << 20,), np.uint8) for megabytes in (20, *[7] * 12, 20)]
+        del arrays[:5]
+        pool.rest()
+        arrays.clear()
+        assert tracemalloc.get_traced_memory()[0] >> 20 == 64
+        assert len(arrays := [pool.empty((7 << 20,), np.uint8) for _ in range(8)]) == 8
+        assert tracemalloc.get_traced_memory()[0] >> 20 == 64
+        arrays.clear()
+        pool.close()
+        assert tracemalloc.get_traced_memory()[0] >> 20 == 0
+    finally:
+        tracemalloc.stop()
 
 
 def test_buffers_are_shared_with_smaller_arrays_but_not_across_types():
