@@ -158,9 +158,7 @@ class ShardFeed(Feed):
 
         on_gpu = batcher.backend.uses_gpu
         per_plan = (
-            batches_per_plan(self._item_bytes(epoch), self.batch_size, on_gpu, batcher.workers.count)
-            if self._shares_plans(epoch)
-            else 0
+            batches_per_plan(self._item_bytes(epoch), self.batch_size, on_gpu) if self._shares_plans(epoch) else 0
         )
         if isinstance(items, SampleItems) and (most := items.pipeline.most_rows):
             per_plan = min(per_plan, max(most // self.batch_size, 1))
@@ -174,7 +172,7 @@ class ShardFeed(Feed):
             batcher.workers.cleanup.callback(read_ahead.close)
             planned = read_ahead.before_each(planned)
         if isinstance(items, SampleItems) and per_plan:
-            jobs = SharedPlans(batcher, items, order).jobs(planned, per_plan)
+            jobs = SharedPlans(batcher, items, order).jobs(planned, per_plan, in_flight)
         else:
             jobs = (partial(draft_alone, batcher, items, order, each) for each in planned)
         afters = (progress_after(number, schedule, world.rank, start) for number in numbers)

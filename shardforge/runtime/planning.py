@@ -4,6 +4,7 @@ Where no step needs pixels, one plan serves several batches. A plan with a barri
 so it is made for a few rows at a time, in as many threads as there are.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, chain, islice, pairwise, starmap
@@ -22,7 +23,7 @@ from shardforge.sampling.order import EpochOrder
 from shardforge.shards.records import RecordsRead
 
 # Planning takes some hundreds of calls, however few the rows are. The bytes bound the memory that it holds.
-_ROWS_PER_PLAN, _BYTES_PER_THREAD = 2048, 16 << 20
+_ROWS_PER_PLAN, _BYTES_PER_PLAN = 2048, 64 << 20
 _MOST_ROWS_PER_PIECE = 16
 
 
@@ -49,9 +50,9 @@ def piece_size(batch_size: int, threads: int) -> int:
     return min(max(batch_size // max(2 * threads, 1), 1), _MOST_ROWS_PER_PIECE)
 
 
-def batches_per_plan(sample_bytes: int, batch_size: int, on_gpu: bool, threads: int) -> int:
+def batches_per_plan(sample_bytes: int, batch_size: int, on_gpu: bool) -> int:
     """Return how many batches one plan may serve. More on the GPU, where planning is most of the host's work."""
-    memory = _BYTES_PER_THREAD * (8 if on_gpu else min(max(threads, 2), 4))
+    memory = _BYTES_PER_PLAN * (2 if on_gpu else 1)
     return max(min(_ROWS_PER_PLAN, memory // sample_bytes) // batch_size, 1)
 
 
@@ -65,15 +66,17 @@ class SharedPlans:
         self._batcher, self._items, self._order = batcher, items, order
         self._needs_pixels = False
 
-    def jobs(self, batches: Iterator[range], most: int) -> Iterator[Callable[[], Job]]:
-        """Yield the job that gives each batch's draft. The first groups are small, so that batches start soon."""
-        count, waiting = 1, list[Callable[[], Job]]()
+    def jobs(self, batches: Iterator[range], most: int, in_flight: int) -> Iterator[Callable[[], Job]]:
+        """Yield the job that gives each batch's draft. The first groups are small, so that batches start soon.
+
+        A group is read once the one before the last has been delivered, so that only two are in memory.
+        """
+        count, waiting = 1, deque[Callable[[], Job]]()
         while group := list(islice(batches, count)):
             ticket = self._batcher.workers.submit(self._plan(group))
-            yield from waiting
-            waiting = [partial(self._draft, ticket, positions) for positions in group]
-            if count == 1 < most:
-                yield waiting.pop()
+            waiting.extend(partial(self._draft, ticket, positions) for positions in group)
+            while len(waiting) > max(len(group) - in_flight, 0):
+                yield waiting.popleft()
             count = min(4 * count, most)
         yield from waiting
 

@@ -155,7 +155,7 @@ def test_a_resting_pool_keeps_only_small_buffers_within_its_limit():
         pool.rest()
         arrays.clear()
         assert tracemalloc.get_traced_memory()[0] >> 20 == 64
-        assert len(arrays := [pool.empty((7 << 20,), np.uint8) for _ in range(8)]) == 8
+        arrays = [pool.empty((7 << 20,), np.uint8) for _ in range(8)]
         assert tracemalloc.get_traced_memory()[0] >> 20 == 64
         arrays.clear()
         pool.close()
