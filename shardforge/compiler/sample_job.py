@@ -4,10 +4,11 @@ import errno
 import os
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -39,6 +40,7 @@ from shardforge.transforms import Compose
 from shardforge.transforms.pipeline import calls_python
 from shardforge.transforms.tiles import Tiles
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _EVALUATED = ("gt_instances", "ignored_instances")
@@ -58,6 +60,7 @@ _SYSTEM_ERRNOS = (
 
 Transformed = tuple[np.ndarray, DataSample]
 """A sample's pixels, and its other fields."""
+_Encoded = tuple[DataSample, StoredImage]
 
 
 class Offline(NamedTuple):
@@ -86,6 +89,14 @@ class Outcome(NamedTuple):
     bad: BadSample | None = None
 
 
+class _File(NamedTuple):
+    """An entry's image file, with the entry's stamp and digest."""
+
+    data: bytes
+    stamp: int
+    digest: int
+
+
 @dataclass(slots=True)
 class _Loaded:
     """A decoded sample, before the offline steps.
@@ -99,8 +110,7 @@ class _Loaded:
     pictures: dict[str, Picture]
     original: dict[str, InstanceData]
     counts: Counter[str]
-    stamp: int
-    digest: int
+    file: _File
     results: Sequence[Transformed | None] = ()
 
 
@@ -118,23 +128,27 @@ class SampleJob:
         return self.many([entry])[0]
 
     def many(self, entries: list[Entry]) -> list[Outcome]:
-        """Compile several entries. Built-in offline steps run once for all of them, which holds the GIL for less."""
-        loaded = [self._attempt(entry, partial(self._load, entry)) for entry in entries]
-        good = [each for each in loaded if isinstance(each, _Loaded)]
+        """Compile several entries, a stage at a time: Python is much slower just after a codec has run."""
+
+        def each(stage: Callable[[Entry, S], T], values: Sequence[S | Outcome]) -> list[T | Outcome]:
+            return [
+                value if isinstance(value, Outcome) else self._attempt(stage, entry, value)
+                for entry, value in zip(entries, values)
+            ]
+
+        loaded = each(self._load, each(self._decode, each(self._read, [None] * len(entries))))
+        good = [one for one in loaded if isinstance(one, _Loaded)]
         # If the shared call fails, each sample is tried again alone. A user's step must not see a sample twice.
         if len(good) > 1 and not self._calls_python:
             with suppress(Exception):
-                for one, result in zip(good, self._transform([each.sample for each in good])):
+                for one, result in zip(good, self._transform([one.sample for one in good])):
                     one.results = [result]
-        return [
-            self._attempt(entry, partial(self._finish, each)) if isinstance(each, _Loaded) else each
-            for entry, each in zip(entries, loaded)
-        ]
+        return each(self._pack, each(self._encode, loaded))
 
-    def _attempt(self, entry: Entry, work: Callable[[], T]) -> T | Outcome:
-        """Return what `work` returns. If it raises, return the outcome of a bad sample."""
+    def _attempt(self, stage: Callable[[Entry, S], T], entry: Entry, value: S) -> T | Outcome:
+        """Return what the stage returns. If it raises, return the outcome of a bad sample."""
         try:
-            return work()
+            return stage(entry, value)
         except Exception as error:
             if fault := _system_error(error):
                 problem = f"{type(fault).__name__}: {fault}".removesuffix(": ")
@@ -146,13 +160,16 @@ class SampleJob:
             reason = reason.replace(os.path.join(self.root, ""), "") if self.root.name else reason
             return Outcome([], {}, bad=BadSample(entry.key, kind, reason.removesuffix(".") + "."))
 
-    def _load(self, entry: Entry) -> _Loaded:
-        """Read and decode the entry's files, and make its sample."""
+    def _read(self, entry: Entry, _: None) -> _File:
         stamp = self.inputs.stamp(entry)
-        data = entry.read()
-        digest = self.inputs.digest(entry, data)
+        return _File(data := entry.read(), stamp, self.inputs.digest(entry, data))
+
+    def _decode(self, entry: Entry, file: _File) -> tuple[_File, Picture]:
         # A lossless build checks the region decoder against these pixels, so there they must be libjpeg's own.
-        picture = Picture(data, self.store.conversion, fast_jpeg=self.store.format == "jpeg")
+        return file, Picture(file.data, self.store.conversion, fast_jpeg=self.store.format == "jpeg")
+
+    def _load(self, entry: Entry, decoded: tuple[_File, Picture]) -> _Loaded:
+        file, picture = decoded
         counts = Counter(picture.changes)
         sample = entry.sample(picture, self.labels, counts)
         size, (before, tiles, _) = sample.image.shape[:2], self.offline
@@ -162,18 +179,28 @@ class SampleJob:
             meta[KEEPS_PIXELS] = True
         sample = DataSample.from_groups(meta, dict(sample.items()))
         original = {name: sample[name].deepcopy() for name in _EVALUATED if name in sample and (len(before) or tiles)}
-        return _Loaded(entry.key, sample, pictures, original, counts, stamp, digest)
+        return _Loaded(entry.key, sample, pictures, original, counts, file)
 
-    def _finish(self, loaded: _Loaded) -> Outcome:
+    def _encode(self, entry: Entry, loaded: _Loaded) -> tuple[_Loaded, Iterable[_Encoded]]:
+        """A user's step may reuse what it returns, so each of its results is made only as it is packed."""
+        encoded = self._encoded_samples(loaded)
+        return loaded, encoded if self._calls_python else list(encoded)
+
+    def _pack(self, entry: Entry, encoded: tuple[_Loaded, Iterable[_Encoded]]) -> Outcome:
+        loaded, samples = encoded[0], []
+        for fields, image in encoded[1]:
+            _compress_masks(fields)
+            sampling = fields.pop("sampling", None)
+            samples.append(pack_sample(fields, image, class_of(fields), sampling))
+        counts = {reason: int(count) for reason, count in loaded.counts.items() if count > 0}
+        return Outcome(samples, counts, loaded.file.stamp, loaded.file.digest)
+
+    def _encoded_samples(self, loaded: _Loaded) -> Iterator[_Encoded]:
+        """Yield the transformed sample, or each of its tiles, with its images encoded."""
         (result,) = loaded.results or self._transform([loaded.sample])
         if result is None:
             loaded.counts[_DROPPED] += 1
-        samples = [] if result is None else self._packed_samples(loaded, result)
-        counts = {reason: int(count) for reason, count in loaded.counts.items() if count > 0}
-        return Outcome(samples, counts, loaded.stamp, loaded.digest)
-
-    def _packed_samples(self, loaded: _Loaded, result: Transformed) -> list[PackedSample]:
-        """Return the transformed sample, or each of its tiles, encoded and serialised."""
+            return
         fields, original, counts, tiles = result[1], loaded.original, loaded.counts, self.offline.tiles
         _set_meta(fields, {"key": loaded.key})
         if BLANK not in counts and "gt_sem_seg" in fields:  # Built-in sources have checked this already.
@@ -182,30 +209,21 @@ class SampleJob:
         if has_moved and (lost := len(original.get("gt_instances", ())) - len(fields.get("gt_instances", ()))) > 0:
             counts["instances dropped: removed by an offline transform"] += lost
 
-        packed: list[PackedSample] = []
-        for pixels, fields in self._tiles(tiles, result, counts) if tiles else [result]:
+        for number, (pixels, fields) in enumerate(self._tiles(tiles, result, counts) if tiles else [result]):
             # Evaluation needs the annotations from before the offline steps. Of an image's tiles, the first has them.
-            if original and (has_moved or tiles) and not packed:
+            if original and (has_moved or tiles) and not number:
                 _set_meta(fields, {"original": original})
-            packed.append(self._packed(pixels, fields, loaded.pictures, counts))
-        return packed
-
-    def _packed(
-        self, pixels: np.ndarray, fields: DataSample, pictures: dict[str, Picture], counts: Counter[str]
-    ) -> PackedSample:
-        _compress_masks(fields)
-        sampling = fields.pop("sampling", None)
-        image = self._encode(pixels, pictures["image"])
-        for name, follows in extra_images(fields).items():
-            own = fields[name]
-            fields[name] = self._encode(own, pictures.get(name)) if follows.picture else encode_array(own)
-        if image.codec == Codec.PPM:
-            counts["images stored uncompressed, to stay lossless (`store: {format: jpeg}` is smaller)"] += 1
-        return pack_sample(fields, image, class_of(fields), sampling)
+            image = self._stored(pixels, loaded.pictures["image"])
+            for name, follows in extra_images(fields).items():
+                own = fields[name]
+                fields[name] = self._stored(own, loaded.pictures.get(name)) if follows.picture else encode_array(own)
+            if image.codec == Codec.PPM:
+                counts["images stored uncompressed, to stay lossless (`store: {format: jpeg}` is smaller)"] += 1
+            yield fields, image
 
     @cached_property
     def _calls_python(self) -> bool:
-        return any(map(calls_python, self.offline.before.walk()))
+        return any(map(calls_python, chain(self.offline.before.walk(), self.offline.after.walk())))
 
     def _transform(self, samples: list[DataSample]) -> list[Transformed | None]:
         rows = Rows(plan := Plan.of(samples, None), np.arange(len(samples)), cpu)
@@ -221,7 +239,7 @@ class SampleJob:
                 _set_meta(tile[1], meta)
                 yield tile
 
-    def _encode(self, pixels: np.ndarray, original: Picture | None) -> StoredImage:
+    def _stored(self, pixels: np.ndarray, original: Picture | None) -> StoredImage:
         if self.store.format == "jpeg":
             return encode_jpeg(pixels, self.store.quality, self.store.subsampling)
         return encode_lossless(pixels, original)
