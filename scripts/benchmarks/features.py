@@ -63,6 +63,7 @@ def each_step_on_tiny_images(setting: Setting) -> Contenders:
         "RandomResizedCrop": T.RandomResizedCrop(32),
         "RandomRotation, bilinear": T.RandomRotation(30, "bilinear"),
         "RandomAffine, bicubic": T.RandomAffine(15, (0.1, 0.1), (0.8, 1.2), 10, "bicubic"),
+        "RandomPerspective, bicubic": T.RandomPerspective(p=1, interpolation="bicubic"),
         "reflected padding": T.RandomCrop(32, 4, padding_mode="reflect"),
         "RandomApply": T.RandomApply([jitter]),
         "RandomChoice": T.RandomChoice([T.RandomRotation(30), jitter]),
@@ -74,6 +75,15 @@ def each_step_on_tiny_images(setting: Setting) -> Contenders:
             *(T.ScaleJitter(28, (1, 1)), T.Pad(2), T.RandomZoomOut(side_range=(1.2, 1.2), p=1), T.RandomVerticalFlip()),
             *(T.RandomRotation(30), T.RandomAffine(15, (0.1, 0.1), (0.8, 1.2), 10), jitter, T.RandomGrayscale()),
             *(T.RandomPhotometricDistort(), T.GaussianBlur(5), T.TrivialAugmentWide(), T.RandAugment()),
+            *(T.AutoAugment(), T.TimmRandAugment(), T.RandomPerspective(p=1), T.Letterbox(28), T.BatchResize([28, 32])),
+            *(
+                T.RandomHSV(),
+                T.MMSegDistortion(),
+                T.RandomAdjustSharpness(2),
+                T.RandomAutocontrast(),
+                T.RandomEqualize(),
+            ),
+            *(T.RandomInvert(), T.RandomPosterize(4), T.RandomSolarize(128)),
             *(T.Filter(["image", "gt_label"]), T.ToTensor()),
         )
     }

@@ -75,6 +75,8 @@ def under_the_gil(setting: Setting) -> Contenders:
     pipelines = {
         "imagenet": [],
         "RandAugment": [T.RandAugment()],
+        "AutoAugment": [T.AutoAugment()],
+        "timm's RandAugment": [T.TimmRandAugment()],
         "TrivialAugment and rotation": [T.TrivialAugmentWide(), T.RandomRotation((0, 270)), T.RandomVerticalFlip()],
         "jitter, grey and blur": [
             T.RandomApply([jitter], 0.8),

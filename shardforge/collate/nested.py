@@ -65,8 +65,18 @@ def tensors_in(batch: object) -> list[torch.Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
-def is_finished(value: object) -> bool:
-    """Whether a part of a batch holds no placeholder."""
+def finishers(batch: Mapping[str, object]) -> dict[str, Callable[[torch.device], object]]:
+    """Return, for each entry that is or holds a placeholder, the function that finishes it on a device."""
+    return {name: _finisher(value) for name, value in batch.items() if not _is_finished(value)}
+
+
+def _finisher(value: object) -> Callable[[torch.device], object]:
+    if type(value) is OnDevice:
+        return value.make
+    return value.to if isinstance(value, StackedImages) else partial(to_device, value)
+
+
+def _is_finished(value: object) -> bool:
     values: Collection[object]
     if type(value) is dict:
         values = value.values()
@@ -74,4 +84,4 @@ def is_finished(value: object) -> bool:
         values = value
     else:
         return type(value) in _FINISHED
-    return _FINISHED.issuperset(map(type, values)) or all(map(is_finished, values))
+    return _FINISHED.issuperset(map(type, values)) or all(map(_is_finished, values))

@@ -18,7 +18,7 @@ from shardforge.backends.gpu.work import Work
 from shardforge.collate import Collate, Segmentation
 from shardforge.collate.deferred import ImageFormat
 from shardforge.collate.images import Stacker
-from shardforge.collate.nested import is_finished, tensors_in, to_device
+from shardforge.collate.nested import finishers, tensors_in, to_device
 from shardforge.errors import LoaderError
 from shardforge.imaging.buffers import BufferPool
 from shardforge.plan.batch import Samples
@@ -37,13 +37,13 @@ from shardforge.transforms.batch import BatchStage
 class Draft(NamedTuple):
     """A batch that is laid out, but whose images are still to be allocated and rendered.
 
-    If it needs no conversion after rendering, `unfinished` names the entries that are still placeholders. Otherwise it
-    is None, and all entries are checked.
+    If it needs no conversion after rendering, `unfinished` has the `finishers` of its placeholders. Otherwise it is
+    None, and all entries are checked.
     """
 
     batch: Any
     stack: Stacker
-    unfinished: list[str] | None
+    unfinished: dict[str, Callable[[torch.device], object]] | None
     batch_stage: Callable[[Any], Any]
 
 
@@ -100,7 +100,7 @@ class Batcher:
             batch["valid"] = torch.from_numpy(np.arange(positions.start, positions.stop, positions.step) < end)
         is_final = not self.image_format.scale_on_device and self.image_format.dtype in (torch.float32, torch.uint8)
         is_simple = is_final and not (self.needs_pixels or work) and type(batch) is dict
-        unfinished = [name for name, value in batch.items() if not is_finished(value)] if is_simple else None
+        unfinished = finishers(batch) if is_simple else None
         return Draft(batch, stack, unfinished, partial(self.batch_stage, rng=Rng(self.seed, self.epoch, positions[0])))
 
     def job(self, make_draft: Callable[[], Job]) -> Job:
@@ -108,8 +108,8 @@ class Batcher:
         batch, stack, unfinished, batch_stage = yield from make_draft()
         work, device = stack.work, self.transfer.device
         calls = stack.renders() + (work.decodes() if work else [])
-        for name in unfinished or ():
-            batch[name] = to_device(batch[name], device)
+        for name, finish in unfinished.items() if unfinished else ():
+            batch[name] = finish(device)
         if len(calls) == 1:
             calls[0]()
         elif calls:

@@ -12,9 +12,10 @@ _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 def to_tensor(value: object) -> torch.Tensor:
     """Convert a number (to shape [1]), a sequence or an array. An array is shared unless torch cannot wrap it."""
     if isinstance(value, np.ndarray):
-        if not (value.flags.writeable and value.dtype.isnative) or min((0, *value.strides)) < 0:
-            value = value.astype(value.dtype.newbyteorder("="), order="C")
-        return torch.from_numpy(value)
+        try:
+            return torch.from_numpy(value if value.flags.writeable else value.copy())
+        except ValueError:  # Its strides are negative, or its bytes are in another order.
+            return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
     if isinstance(value, torch.Tensor):
         return value
     if isinstance(value, int | np.integer | np.bool_):
