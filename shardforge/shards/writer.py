@@ -22,6 +22,7 @@ from shardforge.shards.index_layout import (
 from shardforge.shards.manifest import ShardEntry
 from shardforge.shards.packing import PackedSample, member, name_number
 from shardforge.structures.schema import Field, Schema, merged
+from shardforge.structures.tile_keys import image_key
 
 # Each write gives up the GIL, and must win it back from the threads that compile samples.
 _WRITTEN_AT_ONCE = 1 << 20
@@ -61,7 +62,7 @@ class ShardWriter:
 
     def finish(self) -> ShardEntry:
         rows = np.array(self._rows, ROW)
-        names = [name_number(key.partition("#xywh=")[0]) for key in self._keys]  # A tile goes by its image.
+        names = [name_number(image_key(key)) for key in self._keys]
         index = encode_index(rows, self._size, (min(names), max(names)), self._contents(rows))
         self._unwritten += *member(INDEX_NAME, index), END_OF_TAR
         self._write()

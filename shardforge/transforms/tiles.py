@@ -1,6 +1,5 @@
 """Cutting a large image into overlapping tiles, as is done with DOTA's."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
@@ -18,6 +17,7 @@ from shardforge.registry import register
 from shardforge.structures import DataSample, InstanceData
 from shardforge.structures.images import Size
 from shardforge.structures.sample import ignore_index_of
+from shardforge.structures.tile_keys import tile_key
 from shardforge.transforms.base import Transform, make_move
 from shardforge.transforms.moves import Border, Crop, Scale
 from shardforge.transforms.parameters import Fill, HeightWidth, Interpolation
@@ -26,7 +26,6 @@ ONLY_OFFLINE = "Tiles makes several samples of one, which only a build can do. P
 # A scale at which the image fills no more than this share of a window is left out, unless none does better.
 _LEAST_FILLED = 0.6
 _ROUNDING = 1e-6
-_KEY_ENDING = re.compile(r"#xywh=\d+,\d+,\d+,\d+\Z")
 
 
 class Window(NamedTuple):
@@ -89,7 +88,7 @@ class Tiles(Transform):
         """Yield the meta that each tile gains, and a plan that makes it from the sample's pixels."""
         image, objects = Size(*sample.image.shape[:2]), _Objects.of(sample)
         for window in self.windows(image):
-            key = "{}#xywh={},{},{},{}".format(sample.key, *window)
+            key = tile_key(sample.key, *window)
             meta: dict[str, object] = {"key": key, "source_key": sample.key, "tile": tuple(window)}
             tables = objects.in_window(window, self.min_visible) if objects else {}
             tile = sample.from_groups(sample.metainfo | meta, dict(sample.items(), **tables))
@@ -115,10 +114,6 @@ class Tiles(Transform):
         if self.pad and scaled != self.size:
             border = Border(0, 0, self.size[1] - scaled.width, self.size[0] - scaled.height, self.fill)
             make_move(rows, border, rows.size())
-
-
-def is_tile(key: object) -> bool:
-    return _KEY_ENDING.search(str(key)) is not None
 
 
 def _starts(length: int, size: int, overlap: int) -> list[int]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from shardforge.errors import LoaderError
 from shardforge.runtime.evaluation.ground_truth import coco_segmentations
 from shardforge.structures.boxes import move_boxes
-from shardforge.transforms.tiles import is_tile
+from shardforge.structures.tile_keys import is_tile
 
 Prediction = Mapping[str, torch.Tensor | ArrayLike]
 

@@ -10,7 +10,8 @@ from shardforge.compiler.build import build
 from shardforge.compiler.recipe import Recipe
 from shardforge.sources import Catalog, Entry, Source
 from shardforge.sources.matching.base import KeypointObject
-from shardforge.tools.preview.keys import find_keys, image_key
+from shardforge.structures.tile_keys import image_key
+from shardforge.tools.preview.keys import find_keys
 from shardforge.tools.text import some
 
 # More than are shown, since offline steps may drop some, and Mosaic and pairs need others to draw from.

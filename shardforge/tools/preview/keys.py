@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 
 from shardforge.errors import RecipeError, suggest
-from shardforge.transforms.tiles import is_tile
+from shardforge.structures.tile_keys import image_key
 
 # Comparing a key with each of millions would take minutes.
 _MOST_COMPARED = 10_000
-
-
-def image_key(key: str) -> str:
-    """Return the key of the image that a tile was cut from, or any other key as it is."""
-    return key.rpartition("#")[0] if is_tile(key) else key
 
 
 def find_keys(wanted: Sequence[str], keys: Sequence[str]) -> list[int]:
