@@ -13,6 +13,7 @@ import numba
 from shardforge.cores import usable_cores
 from shardforge.forks import fork_safe_lock
 from shardforge.machine_code import entries, serialising
+from shardforge.machine_code.array_types import accept_writable_arrays, as_declared
 from shardforge.machine_code.claims import Claim
 from shardforge.machine_code.helpers import start_helper
 
@@ -57,8 +58,8 @@ class Kernel:
     def entry(self) -> str:
         """The name of its file in the cache."""
         captured = [cell.cell_contents for cell in self._function.__closure__ or ()]
-        details = self._sources, self._arguments, self._flags, [each for each in captured if not callable(each)]
-        return entries.entry_name(self.label, details)
+        constants = [each for each in captured if not callable(each)]
+        return entries.entry_name(self.label, (self._sources, as_declared(self._arguments), self._flags, constants))
 
     @property
     def is_cached(self) -> bool:
@@ -67,7 +68,9 @@ class Kernel:
     def _ready(self) -> "Dispatcher":
         with _COMPILING:  # Threads that arrive together share one compilation.
             if self._dispatcher is None:
-                self.call = self._dispatcher = self._load() or self._compile_once()
+                dispatcher = self._load() or self._compile_once()
+                accept_writable_arrays(dispatcher)
+                self.call = self._dispatcher = dispatcher
             return self._dispatcher
 
     def _compile_once(self) -> "Dispatcher":
@@ -99,7 +102,7 @@ class Kernel:
     def _compile(self, folder: Path | None) -> "Dispatcher":
         """Compile the kernel, and save it in `folder` if that can be done."""
         dispatcher = numba.njit(**self._flags)(self._function)
-        dispatcher.compile(self._arguments)
+        dispatcher.compile(as_declared(self._arguments))
         dispatcher.disable_compile()
         if folder and (content := serialising.dump(dispatcher)):
             with suppress(OSError):
