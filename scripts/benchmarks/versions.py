@@ -63,6 +63,12 @@ def coco_training(setting: Setting) -> Contenders:
     return _both(setting, "coco.yaml", linked_coco(setting), "loader", 4)
 
 
+@work("versus-matching")
+def willow_pairs(setting: Setting) -> Contenders:
+    """The work matching beside --baseline, on the recipe's 1,000 pairs"""
+    return _both(setting, "willow.yaml", setting.willow, "loader", 8)
+
+
 @work("versus-item")
 def dataset_by_index(setting: Setting) -> Contenders:
     """The work imagenet through Dataset[i], in one thread, beside --baseline"""

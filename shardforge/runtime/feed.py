@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from math import gcd
+from threading import Lock
 from typing import NamedTuple, TypeVar
 
 from shardforge.backends.cpu.workers import Job
 from shardforge.errors import LoaderError
 from shardforge.runtime.batching import Batcher
 from shardforge.runtime.items import Items, SampleItems
-from shardforge.runtime.planning import SharedPlans, batches_per_plan, draft_alone, piece_size
+from shardforge.runtime.planning import SharedPlans, batches_per_plan, draft_alone, draft_in_turn, piece_size
 from shardforge.runtime.progress import Progress, State
 from shardforge.runtime.read_ahead import ReadAhead, samples_ahead
 from shardforge.runtime.world import World
@@ -173,8 +174,11 @@ class ShardFeed(Feed):
             planned = read_ahead.before_each(planned)
         if isinstance(items, SampleItems) and per_plan:
             jobs = SharedPlans(batcher, items, order).jobs(planned, per_plan, in_flight)
-        else:
+        elif batcher.needs_pixels or has_barrier(items.pipeline.steps, epoch):
             jobs = (partial(draft_alone, batcher, items, order, each) for each in planned)
+        else:  # Pairs, whose keypoints are matched in Python.
+            turn = Lock()
+            jobs = (partial(draft_in_turn, batcher, items, order, turn, each) for each in planned)
         afters = (progress_after(number, schedule, world.rank, start) for number in numbers)
         return map(BatchJob, jobs, _computed_ahead(map(len, batches())), _computed_ahead(afters))
 

@@ -42,6 +42,7 @@ def batch_keys(batches: list[range], seed: int, epoch: int) -> np.ndarray:
 class Items(ABC):
     """The items of an epoch, numbered from 0. Each method takes a batch's positions in its `order`, in any thread."""
 
+    pipeline: Pipeline
     repeats = 1
     """How many times in a row each item of the `layout` comes."""
     leaves_gaps = False

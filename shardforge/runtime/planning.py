@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, chain, islice, pairwise, starmap
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,18 @@ def draft_alone(batcher: Batcher, items: Items, order: EpochOrder, positions: ra
         return items.make(order, positions, slice(rows.start, rows.stop), batcher.samples)
 
     return draft_in_pieces(batcher, make, range(len(positions)), positions, order.count)
+
+
+def draft_in_turn(batcher: Batcher, items: Items, order: EpochOrder, turn: Lock, positions: range) -> Job:
+    """Like `draft_alone`, for work that is nearly all Python. Threads that share the GIL slow each other down."""
+
+    def draft(positions: range) -> Draft:
+        with turn:
+            samples = items.make(order, positions, slice(None), batcher.samples)
+            return batcher.draft(Samples(samples), positions, order.count)
+
+    (drafted,) = yield draft, [positions]
+    return drafted
 
 
 def piece_size(batch_size: int, threads: int) -> int:

@@ -39,7 +39,7 @@ class PairItems(Items):
         shuffle: bool,
         index: PairIndex | None = None,
     ) -> None:
-        self._population, self._pipeline, self._shuffle = population, pipeline, shuffle
+        self._population, self.pipeline, self._shuffle = population, pipeline, shuffle
         self._reader = reader = population.reader
         self._index = index or PairIndex(reader, population.subset)
         defaults = {} if self._index.is_listed else {"length": DEFAULT_LENGTH}
@@ -56,7 +56,7 @@ class PairItems(Items):
 
     def changed(self, **changes: object) -> "PairItems":
         return PairItems(
-            self._population, self._pipeline, self._options.model_dump() | changes, self._shuffle, self._index
+            self._population, self.pipeline, self._options.model_dump() | changes, self._shuffle, self._index
         )
 
     def sample_numbers(self, order: EpochOrder, batch: range) -> list[int]:
@@ -75,7 +75,7 @@ class PairItems(Items):
 
         def write(plan: Plan) -> list[DataSample]:
             plan.epoch, plan.batch_keys = epoch, batch_keys([batch], seed, epoch * self._shuffle).repeat(plan.count)
-            return finish(self._pipeline.write(plan, cpu), np.arange(plan.count))
+            return finish(self.pipeline.write(plan, cpu), np.arange(plan.count))
 
         made, waiting = dict[int, Any](), list(range(len(items)))
         # The index vouches for every draw, so only transforms that remove keypoints cause a second attempt.
@@ -126,7 +126,7 @@ class PairItems(Items):
         plan = Plan(
             RecordsRead(self._reader, np.array([draw.samples for draw in draws]).ravel()).now(),
             own,
-            self._pipeline.fuse,
+            self.pipeline.fuse,
         )
         plan.mirror_keys = shared
         samples = write(plan)
