@@ -15,6 +15,7 @@ from shardforge.errors import BuildError, ImageError, MissingFileError, SourceEr
 FOLDER = {"type": "ImageFolder"}
 
 
+@pytest.mark.slow
 def test_the_same_bytes_for_any_worker_count_place_or_process(tmp_path):
     setting = "splits.train.store.max_shard_bytes=40kB"
     shardforge.build(RECIPES / "coco.yaml", output=tmp_path / "a", workers=1, overrides=[setting])

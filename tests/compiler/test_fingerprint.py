@@ -126,6 +126,7 @@ def test_a_file_edited_after_its_import_does_not_vouch_for_the_old_code(fingerpr
     assert "get is not as" in found.doubt and "my_helper.py" in found.doubt
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_another_process_and_folder(tmp_path):
     kinds = ["set", "dataclass", "enum", "model", "base class", "cached helper", "lock"]
     report = "code = CodeHash(); code.add(step); print(code.doubt or code.hash.hexdigest())"

@@ -119,6 +119,7 @@ def test_mistakes_on_the_command_line(run):
     assert "Cannot import absent" in run(RECIPE, "--import", "absent").output
 
 
+@pytest.mark.slow
 def test_a_users_own_type_is_imported_and_a_manifest_cannot_bring_it(run, tmp_path):
     (tmp_path / "my_steps.py").write_text("import shardforge\nshardforge.register(lambda: (lambda s: s), name='Mine')")
     assert run(RECIPE.replace("{type: Normalize}", "{type: Mine}"), "--import", "my_steps").exit_code == 0

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import sys
 import numba, numpy as np
@@ -36,6 +38,7 @@ except TypeError:
 """
 
 
+@pytest.mark.slow
 def test_kernels_keep_their_declared_types_and_their_cache_entries(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     for steps in ("increment edit double", "increment edit double", "edit increment edit double", "increment double"):

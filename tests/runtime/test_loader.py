@@ -175,6 +175,7 @@ def test_no_thread_outlives_a_pass(train):
     assert not our_threads()
 
 
+@pytest.mark.slow
 def test_a_program_can_end_in_the_middle_of_a_pass(imagenet_shards):
     script = f"import shardforge; held = iter(shardforge.loader({str(imagenet_shards / 'train')!r}, 8)); next(held)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
@@ -226,6 +227,7 @@ def test_dataset_draws_differ_by_epoch_and_follow_torchs_seed(imagenet_shards):
     assert torch.equal(epochs[0], epochs[2]) and not torch.equal(epochs[0], epochs[1])
 
 
+@pytest.mark.slow
 def test_the_training_scripts_loss_falls(imagenet_shards):
     command = [sys.executable, REPOSITORY / "scripts/train_classifier.py", imagenet_shards / "train"]
     losses = [float(line.split()[3]) for line in subprocess.check_output(command, text=True).splitlines()]

@@ -212,6 +212,7 @@ def test_a_bad_tar_sample_fails_alone_but_a_cut_tar_fails_the_split(tmp_path):
         read_source(tmp_path, "WebDataset", shards="unsorted.tar")
 
 
+@pytest.mark.slow
 def test_the_source_in_the_docs_builds(tmp_path):
     example = (REPOSITORY / "docs/extending.md").read_text().rpartition("```python\n")[2].partition("```")[0]
     recipe = "output: out\nsplits: {all: {source: {type: Listed, table: t.csv}}}"

@@ -297,6 +297,7 @@ def test_batches_match_the_table_and_unpickle_no_sample_of_their_own(tmp_path, t
     np.testing.assert_array_equal(batch["gaps"], frame.gaps[rows].to_numpy(np.float32, na_value=np.nan))
 
 
+@pytest.mark.slow
 def test_pyarrow_is_imported_only_for_a_table():
     code = "import sys, shardforge.sources; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -116,6 +116,7 @@ def test_users_of_one_folder_share_its_limit(cache):
     assert taken(cache) == 10_000
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_while_it_fills_the_cache_harms_nobody(small_split, web, cache, check):
     script = f"""
 import os, signal, sys, shardforge

@@ -117,6 +117,7 @@ def test_to_moves_every_tensor_and_leaves_the_original():
     assert batch.x.is_cpu
 
 
+@pytest.mark.slow
 def test_pytorch_geometric_is_optional():
     program = f"""
 import sys

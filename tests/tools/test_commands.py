@@ -100,6 +100,7 @@ def test_a_crop_after_a_mosaic_and_a_warp_spares_what_is_not_shown(tmp_path):
     assert shares[0] > 0.7 and 0 < shares[1] < 0.1
 
 
+@pytest.mark.slow
 def test_a_users_type_needs_import_for_the_plan_only(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (plugin := tmp_path / "steps_for_info.py").write_text(
@@ -222,6 +223,7 @@ def limit_of(split, **options):
     return speed
 
 
+@pytest.mark.slow
 def test_bench_names_the_stage_that_is_slow(tmp_path):
     def slowest(url, step):
         """On a busy machine, waiting for a core may rightly come first."""

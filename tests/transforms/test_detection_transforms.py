@@ -69,6 +69,7 @@ def iou_crops(step, count, seed=0):
     ]
 
 
+@pytest.mark.slow
 def test_iou_crop_draws_as_torchvision_does():
     pytest.importorskip("torchvision", "0.21")  # For make_params
     ours = iou_crops(T.RandomIoUCrop(), DRAWS)
