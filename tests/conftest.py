@@ -21,7 +21,7 @@ SLOW = (
     *("test_examples", "test_huggingface", "test_lightning", "test_ranks", "test_resuming", "test_processes"),
     *("test_streaming", "test_stress", "test_kernel_cache", "test_package", "test_project", "test_fuzz"),
     *("test_init", "test_matching_loader", "test_classifier_and_caption_recipes", "test_recorded_outputs"),
-    *("test_training_recipes", "test_services", "test_remote", "test_sampling.py"),
+    *("test_training_recipes", "test_services", "test_remote", "test_sampling"),
 )
 
 
